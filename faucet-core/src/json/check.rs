@@ -7,7 +7,8 @@ use std::fmt;
 
 use serde::de::IgnoredAny;
 
-use super::scan::{plain_end, skip_space};
+use super::scan::skip_space;
+use super::stops::Stops;
 
 /// How deep arrays and objects may nest.
 pub const MAX_DEPTH: usize = 512;
@@ -51,19 +52,24 @@ pub(super) fn check(text: &[u8]) -> Result<&[u8], Invalid> {
     if !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err() {
         return Err(Invalid::NotUtf8);
     }
+    check_syntax(text)
+}
+
+/// The same for text that is known to be UTF-8.
+pub(super) fn check_syntax(text: &[u8]) -> Result<&[u8], Invalid> {
     let start = skip_space(text, 0);
-    let end = value(text, start, 0)?;
+    let end = value(text, start, 0, &mut Stops::default())?;
     if skip_space(text, end) == text.len() { Ok(&text[start..end]) } else { Err(Invalid::Syntax) }
 }
 
 /// Like each function below, returns the offset just past what it accepted.
 #[inline(always)]
-fn value(text: &[u8], at: usize, depth: usize) -> Result<usize, Invalid> {
+fn value(text: &[u8], at: usize, depth: usize, stops: &mut Stops) -> Result<usize, Invalid> {
     let word = |word: &[u8]| text[at..].starts_with(word).then_some(at + word.len());
     match text.get(at) {
-        Some(b'"') => string(text, at),
-        Some(b'{') => return container::<b'}'>(text, at, depth + 1),
-        Some(b'[') => return container::<b']'>(text, at, depth + 1),
+        Some(b'"') => string(text, at, stops),
+        Some(b'{') => return container::<b'}'>(text, at, depth + 1, stops),
+        Some(b'[') => return container::<b']'>(text, at, depth + 1, stops),
         Some(b't') => word(b"true"),
         Some(b'f') => word(b"false"),
         Some(b'n') => word(b"null"),
@@ -72,7 +78,12 @@ fn value(text: &[u8], at: usize, depth: usize) -> Result<usize, Invalid> {
     .ok_or(Invalid::Syntax)
 }
 
-fn container<const CLOSER: u8>(text: &[u8], opener: usize, depth: usize) -> Result<usize, Invalid> {
+fn container<const CLOSER: u8>(
+    text: &[u8],
+    opener: usize,
+    depth: usize,
+    stops: &mut Stops,
+) -> Result<usize, Invalid> {
     if depth > MAX_DEPTH {
         return Err(Invalid::TooDeep);
     }
@@ -82,9 +93,9 @@ fn container<const CLOSER: u8>(text: &[u8], opener: usize, depth: usize) -> Resu
     }
     loop {
         if CLOSER == b'}' {
-            at = key(text, at).ok_or(Invalid::Syntax)?;
+            at = key(text, at, stops).ok_or(Invalid::Syntax)?;
         }
-        at = skip_space(text, value(text, at, depth)?);
+        at = skip_space(text, value(text, at, depth, stops)?);
         match text.get(at) {
             Some(b',') => at = skip_space(text, at + 1),
             Some(&byte) if byte == CLOSER => return Ok(at + 1),
@@ -94,19 +105,19 @@ fn container<const CLOSER: u8>(text: &[u8], opener: usize, depth: usize) -> Resu
 }
 
 #[inline(always)]
-fn key(text: &[u8], at: usize) -> Option<usize> {
+fn key(text: &[u8], at: usize, stops: &mut Stops) -> Option<usize> {
     if *text.get(at)? != b'"' {
         return None;
     }
-    let colon = skip_space(text, string(text, at)?);
+    let colon = skip_space(text, string(text, at, stops)?);
     (*text.get(colon)? == b':').then(|| skip_space(text, colon + 1))
 }
 
 #[inline(always)]
-fn string(text: &[u8], quote: usize) -> Option<usize> {
+fn string(text: &[u8], quote: usize, stops: &mut Stops) -> Option<usize> {
     let mut at = quote + 1;
     loop {
-        at = plain_end(text, at);
+        at = stops.next(text, at);
         match text.get(at..)? {
             [b'"', ..] => return Some(at + 1),
             [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => at += 2,

@@ -4,11 +4,13 @@
 mod check;
 mod literal;
 mod scan;
+mod stops;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 pub use check::{Invalid, MAX_DEPTH};
 pub use literal::Literal;
 pub use scan::{Elements, Members};
@@ -50,6 +52,15 @@ impl<'a> Json<'a> {
         check::check(text).map(Self)
     }
 
+    /// [`Self::parse`] and then [`Self::one_line`], with fewer passes over the usual text.
+    #[inline]
+    pub fn parse_line(text: &'a [u8]) -> Result<Cow<'a, [u8]>, Invalid> {
+        match stops::is_printable(text) {
+            true => check::check_syntax(text).map(Cow::Borrowed),
+            false => Self::parse(text).map(Self::one_line),
+        }
+    }
+
     /// Takes text that this program wrote or has checked before.
     #[inline]
     pub fn trusted(text: &'a [u8]) -> Self {
@@ -76,13 +87,13 @@ impl<'a> Json<'a> {
     /// The keys (JSON strings) and values of an object; nothing for any other value.
     #[inline]
     pub fn members(self) -> Members<'a> {
-        Members::new(self)
+        Members(Elements::new(self, b'{'))
     }
 
     /// The items of an array; nothing for any other value.
     #[inline]
     pub fn elements(self) -> Elements<'a> {
-        Elements::new(self)
+        Elements::new(self, b'[')
     }
 
     /// An object's field. Of repeated keys the last counts, as it does for most readers.
@@ -162,10 +173,19 @@ impl std::fmt::Debug for Json<'_> {
     }
 }
 
+/// [`Json::parse_line`] for a `part` of `whole`, whose memory it shares if it can.
+#[inline]
+pub fn shared_line(whole: &Bytes, part: &[u8]) -> Result<Bytes, Invalid> {
+    Ok(match Json::parse_line(part)? {
+        Cow::Borrowed(value) => whole.slice_ref(value),
+        Cow::Owned(joined) => joined.into(),
+    })
+}
+
 /// Appends `text` as a JSON string.
 #[inline]
 pub fn write_str(out: &mut Vec<u8>, text: &str) {
-    if scan::plain_end(text.as_bytes(), 0) < text.len() {
+    if stops::plain_end(text.as_bytes(), 0) < text.len() {
         return write(out, text);
     }
     out.reserve(text.len() + 2);

@@ -7,7 +7,6 @@ mod position;
 mod text;
 mod view;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use text::Text;
 pub use view::{Decoded, View};
 
-use crate::json::{Invalid, Json};
+use crate::json::{self, Invalid};
 use crate::{ErrorKind, RowError};
 
 /// Cloning is cheap: the payload and the metadata are shared.
@@ -82,11 +81,7 @@ impl Record {
     /// A record of JSON text from outside, which is checked and put on one line.
     #[inline]
     pub fn parse_json(text: &Bytes, position: Position) -> Result<Self, Invalid> {
-        let payload = match Json::parse(text)?.one_line() {
-            Cow::Borrowed(part) => text.slice_ref(part),
-            Cow::Owned(joined) => joined.into(),
-        };
-        Ok(Self::from_json(payload, position))
+        Ok(Self::from_json(json::shared_line(text, text)?, position))
     }
 
     /// A record of JSON text that this program wrote: valid, and on one line.

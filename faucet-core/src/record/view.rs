@@ -177,7 +177,7 @@ fn decompressor<'a>(encoding: &[u8], body: &'a [u8]) -> Option<Box<dyn Read + 'a
 #[inline]
 fn read_as(format: ValueFormat, body: &[u8]) -> Result<Decoded<'_>, RowError> {
     let unmarked = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let json = || Json::parse(unmarked).map(|json| Decoded::Json(json.one_line()));
+    let json = || Json::parse_line(unmarked).map(Decoded::Json);
     let text = || simdutf8::basic::from_utf8(body).map(|text| Decoded::Text(text.into()));
     let bytes = || Decoded::Bytes(body.into());
     match format {

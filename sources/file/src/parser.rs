@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use faucet_common_files::{End, Format, Frame, Piece, archive};
-use faucet_core::json::Invalid;
+use faucet_core::json::{self, Invalid};
 use faucet_core::policy::Limits;
 use faucet_core::record::{Decoding, Metadata, Origin, Position, ValueFormat};
 use faucet_core::{ErrorKind, Record, Rejected, Row, RowError};
@@ -45,53 +45,53 @@ impl Parser {
             frames.extend(is_row.then_some(frame));
         }
         let converted = self.table.as_ref().map(|table| convert(table, piece, &frames));
-        let row = |(index, frame): (usize, &&Frame)| {
-            let position = Position::new(&origin, frame.line);
+        let mut rows = Vec::with_capacity(frames.len());
+        for (index, frame) in frames.iter().enumerate() {
+            let position = || Position::new(&origin, frame.line);
             let text = || piece.text.slice(frame.range.clone());
             if let Some(size) = frame.oversize {
-                return Err(self.too_large(size, position));
+                rows.push(Err(self.too_large(size, position())));
+                continue;
             }
-            let record = match &converted {
+            let reject =
+                |problem: String| self.reject(text(), ErrorKind::Decode, &problem, position());
+            let json = match (&converted, self.format) {
                 _ if frame.end == End::Stop && self.format != Format::Jsonl => {
                     Err("the run was stopped before the rest of this row came".into())
                 }
-                Some((json, spans)) => {
-                    spans[index].clone().map(|span| Record::from_json(json.slice(span), position))
+                (Some((json, spans)), _) => spans[index].clone().map(|span| json.slice(span)),
+                (None, Format::Messages | Format::Lines) => {
+                    rows.push(self.body(text(), position()).map_err(reject));
+                    continue;
                 }
-                None => self.record(&text(), position),
+                (None, _) => self.json(piece, frame),
             };
-            record.map_err(|problem| {
-                self.reject(text(), ErrorKind::Decode, &problem, Position::new(&origin, frame.line))
-            })
-        };
-        Ok(Parsed {
-            rows: frames.iter().enumerate().map(row).collect(),
-            ends: frames.iter().map(|frame| frame.range.end).collect(),
-        })
-    }
-
-    #[inline]
-    fn record(&self, text: &Bytes, position: Position) -> Result<Record, String> {
-        let decoding = |format| Decoding::new(format, &self.limits);
-        match self.format {
-            Format::Messages => archive::read(text, decoding(ValueFormat::Auto), position),
-            Format::Lines => {
-                simdutf8::basic::from_utf8(text).map_err(|_| NOT_UTF8)?;
-                let decoding = decoding(ValueFormat::String);
-                Ok(Record::from_body(text.clone(), decoding, Metadata::None, position))
+            match json {
+                Ok(json) => rows.push(Ok(Record::from_json(json, position()))),
+                Err(problem) => rows.push(Err(reject(problem))),
             }
-            // Files that were joined end to end keep their byte-order marks.
-            _ if text.starts_with("\u{feff}".as_bytes()) => self.json(&text.slice(3..), position),
-            _ => self.json(text, position),
         }
+        Ok(Parsed { rows, ends: frames.iter().map(|frame| frame.range.end).collect() })
+    }
+
+    /// A line of text, or an archived message.
+    fn body(&self, text: Bytes, position: Position) -> Result<Record, String> {
+        let decoding = |format| Decoding::new(format, &self.limits);
+        if self.format == Format::Messages {
+            return archive::read(&text, decoding(ValueFormat::Auto), position);
+        }
+        simdutf8::basic::from_utf8(&text).map_err(|_| NOT_UTF8)?;
+        Ok(Record::from_body(text, decoding(ValueFormat::String), Metadata::None, position))
     }
 
     #[inline]
-    fn json(&self, text: &Bytes, position: Position) -> Result<Record, String> {
-        let is_first = position.at == 1 && self.format == Format::Jsonl;
-        Record::parse_json(text, position).map_err(|invalid| match invalid {
+    fn json(&self, piece: &Piece, frame: &Frame) -> Result<Bytes, String> {
+        let text = &piece.text[frame.range.clone()];
+        // Files that were joined end to end keep their byte-order marks.
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        json::shared_line(&piece.text, text).map_err(|invalid| match invalid {
             Invalid::NotUtf8 => NOT_UTF8.into(),
-            Invalid::Syntax if is_first => format!(
+            Invalid::Syntax if frame.line == 1 && self.format == Format::Jsonl => format!(
                 "{}; if the file is not JSON Lines, set format to json, csv or lines",
                 invalid.explain(text)
             ),
