@@ -26,6 +26,7 @@ mod pipeline;
 mod secret;
 mod sink;
 mod source;
+mod threads;
 mod transform;
 
 pub use aliases::with_aliases;
@@ -43,6 +44,7 @@ pub use secret::Secret;
 pub use sink::{Ending, Outcome, Pace, Receipt, Reporter, Sink, SinkConfig, SinkContext};
 pub use source::{Ack, Batch, Rejected, Row, Source, SourceConfig, SourceContext, SourceFacts};
 pub use template::Template;
+pub use threads::blocking;
 pub use transform::{Transform, TransformConfig};
 
 /// Property tests draw the same cases on every run.

@@ -98,11 +98,19 @@ pub struct Pace {
     pub max_in_flight: usize,
     /// How long nacked rows are retried, with none accepted, before that counts as an attempt.
     pub patience: Duration,
+    /// For a sink whose every write is costly: how long after one the next may gather rows, for as
+    /// long as they pour in. At low rates nothing waits.
+    pub spacing: Duration,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { group_rows: 16_384, max_in_flight: 32_768, patience: Duration::from_secs(60) }
+        Self {
+            group_rows: 16_384,
+            max_in_flight: 32_768,
+            patience: Duration::from_secs(60),
+            spacing: Duration::ZERO,
+        }
     }
 }
 
@@ -124,6 +132,12 @@ pub struct Outcome {
 impl Outcome {
     pub fn failing(failed: Vec<(usize, RowError)>) -> Self {
         Self { failed, ..Self::default() }
+    }
+
+    /// Every row is delivered, and there is nothing more to say.
+    pub(crate) fn is_clean(&self) -> bool {
+        let Self { failed, unconfirmed, error, late } = self;
+        failed.is_empty() && unconfirmed.is_empty() && error.is_none() && late.is_none()
     }
 
     /// None of a group's `rows` is confirmed.

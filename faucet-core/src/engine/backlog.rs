@@ -1,10 +1,12 @@
 //! The legs that wait to be written to one sink, and which of them go next.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::gather::Gathering;
 use super::run_state::{Leg, Tag};
 use crate::{Pace, Record};
 
@@ -20,9 +22,8 @@ pub struct Slot {
     pub turn: u64,
 }
 
-#[derive(Default)]
 pub struct Group {
-    pub records: Vec<Record>,
+    pub records: Arc<[Record]>,
     pub slots: Vec<Slot>,
     pub resent: usize,
     /// If none of these rows is accepted, a nack counts as a failed attempt.
@@ -44,7 +45,10 @@ struct Pressure {
 
 pub struct Backlog {
     pace: Pace,
-    fresh: VecDeque<Leg>,
+    /// The batches as they came, none of them empty, and how many legs they hold.
+    fresh: VecDeque<std::vec::IntoIter<Leg>>,
+    fresh_legs: usize,
+    gathering: Gathering,
     next_turn: u64,
     /// Legs to send again, ahead of any fresh one and in their first order.
     again: BTreeMap<u64, Leg>,
@@ -58,6 +62,8 @@ impl Backlog {
         Self {
             pace,
             fresh: VecDeque::new(),
+            fresh_legs: 0,
+            gathering: Gathering::new(pace.spacing, Instant::now()),
             next_turn: 0,
             again: BTreeMap::new(),
             delayed: BTreeMap::new(),
@@ -70,13 +76,14 @@ impl Backlog {
     }
 
     pub fn wants_more(&self) -> bool {
-        self.fresh.len() < self.pace.group_rows.max(1)
+        self.fresh_legs < self.pace.group_rows.max(1)
     }
 
-    pub fn add(&mut self, legs: Vec<Leg>) {
-        match self.fresh.is_empty() {
-            true => self.fresh = legs.into(),
-            false => self.fresh.extend(legs),
+    pub fn add(&mut self, legs: Vec<Leg>, now: Instant) {
+        if !legs.is_empty() {
+            self.fresh_legs += legs.len();
+            self.fresh.push_back(legs.into_iter());
+            self.gathering.rows_came(now);
         }
     }
 
@@ -125,7 +132,12 @@ impl Backlog {
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
         let delayed = self.delayed.first_key_value().map(|((due, _), _)| *due);
         let resume = self.pressure.as_ref().map(|pressure| pressure.resume_at);
-        delayed.into_iter().chain(resume).filter(|due| *due > now).min()
+        [delayed, resume, self.gathered_at()].into_iter().flatten().filter(|due| *due > now).min()
+    }
+
+    fn gathered_at(&self) -> Option<Instant> {
+        let is_partial = self.fresh_legs > 0 && self.wants_more() && self.again.is_empty();
+        self.gathering.until().filter(|_| is_partial)
     }
 
     /// The next group of at most `most` rows, if one is ready and fits the window.
@@ -137,39 +149,52 @@ impl Backlog {
         if self.again.is_empty() && in_flight == 0 {
             self.pressure = None;
         }
-        let mut group = Group::default();
+        let mut last_chance = false;
+        let is_gathering = self.gathered_at().is_some_and(|at| now < at);
         let ready = match &mut self.pressure {
-            None => self.again.len() + self.fresh.len(),
+            None if is_gathering => 0,
+            None => self.again.len() + self.fresh_legs,
             Some(pressure) if in_flight > 0 || now < pressure.resume_at => 0,
             Some(pressure) => {
                 pressure.expired |= now >= pressure.patient_until;
-                group.last_chance = pressure.expired;
+                last_chance = pressure.expired;
                 self.again.len().min(if pressure.expired { usize::MAX } else { pressure.rows })
             }
         };
         let window = self.pace.max_in_flight.max(1);
-        let rows = ready.min(most).min(window).min(if self.pace.group_rows == 0 {
-            window
-        } else {
-            self.pace.group_rows
-        });
-        (rows > 0 && in_flight + rows <= window).then(|| self.fill(group, rows))
+        let group_rows = if self.pace.group_rows == 0 { window } else { self.pace.group_rows };
+        let rows = ready.min(most).min(window).min(group_rows);
+        if rows == 0 || in_flight + rows > window {
+            return None;
+        }
+        self.gathering.group_left(rows, now);
+        Some(self.fill(rows, last_chance))
     }
 
-    fn fill(&mut self, mut group: Group, rows: usize) -> Group {
-        group.records.reserve(rows);
-        group.slots.reserve(rows);
-        let mut bytes = 0;
-        while group.records.len() < rows && bytes < GROUP_BYTES {
-            let again = self.next_again().inspect(|_| group.resent += 1);
-            let Some((turn, Leg { record, tag })) = again.or_else(|| self.next_fresh()) else {
-                break;
-            };
-            bytes += record.payload().len();
-            group.records.push(record);
-            group.slots.push(Slot { tag, turn });
+    /// The rows are counted first, so that each record moves once, into its last place.
+    fn fill(&mut self, most: usize, last_chance: bool) -> Group {
+        let (mut again, mut bytes) = (Vec::new(), 0);
+        while again.len() < most
+            && bytes < GROUP_BYTES
+            && let Some((turn, leg)) = self.next_again()
+        {
+            bytes += leg.record.payload().len();
+            again.push((turn, leg));
         }
-        group
+        let fits = |leg: &&Leg| {
+            bytes += leg.record.payload().len();
+            bytes - leg.record.payload().len() < GROUP_BYTES
+        };
+        let fresh = self.fresh.iter().flat_map(|legs| legs.as_slice());
+        let resent = again.len();
+        let rows = resent + fresh.take(most - resent).take_while(fits).count();
+        let (mut again, mut slots) = (again.into_iter(), Vec::with_capacity(rows));
+        let next = |_| {
+            let (turn, Leg { record, tag }) = again.next().unwrap_or_else(|| self.next_fresh());
+            slots.push(Slot { tag, turn });
+            record
+        };
+        Group { records: (0..rows).map(next).collect(), slots, resent, last_chance }
     }
 
     fn next_again(&mut self) -> Option<(u64, Leg)> {
@@ -182,8 +207,12 @@ impl Backlog {
         self.again.remove_entry(&turn)
     }
 
-    fn next_fresh(&mut self) -> Option<(u64, Leg)> {
+    #[inline]
+    fn next_fresh(&mut self) -> (u64, Leg) {
+        let leg = self.fresh.front_mut().and_then(Iterator::next).expect("it was counted");
+        self.fresh.pop_front_if(|legs| legs.len() == 0);
+        self.fresh_legs -= 1;
         self.next_turn += 1;
-        Some((self.next_turn, self.fresh.pop_front()?))
+        (self.next_turn, leg)
     }
 }

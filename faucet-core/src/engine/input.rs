@@ -101,7 +101,7 @@ impl Reader {
         let mut legs = Vec::with_capacity(rows.size_hint().0);
         let start = Entry::Source { input: self.index.into() };
         // Rows that join at one place are dealt together, and in their turn.
-        let mut shared_entry = start;
+        let (mut shared_entry, limit) = (start, self.run.limits.max_record_bytes);
         for (row, id) in rows {
             let entry = entries.get((id - first) as usize).copied().unwrap_or(start);
             if entry != shared_entry {
@@ -110,24 +110,24 @@ impl Reader {
             }
             let first_read_by = entry.input().map_or(self.index, |input| input as u16);
             let tag = Tag { input: self.index, first_read_by, attempts: 0, row: id };
-            let row = match entry {
-                Entry::Source { .. } => row.and_then(|record| self.within_limit(record)),
-                _ => row,
-            };
+            let is_limited = matches!(entry, Entry::Source { .. });
             match row {
-                Ok(record) => legs.push(Leg { record, tag }),
-                Err(rejected) => {
-                    let Rejected { record, error, fatal } = *rejected;
-                    let failure = Failure {
-                        leg: Leg { record, tag },
-                        error,
-                        place: self.flow(entry).place(Stage::Source, None, None),
-                    };
-                    if fatal { &mut dealt.fatal } else { &mut dealt.failures }.push(failure);
+                Ok(record) if record.payload().len() <= limit || !is_limited => {
+                    legs.push(Leg { record, tag })
                 }
+                Ok(record) => self.refuse(*too_large(record, limit), tag, entry, dealt),
+                Err(rejected) => self.refuse(*rejected, tag, entry, dealt),
             }
         }
         self.flow(shared_entry).deal(shared_entry, legs, dealt);
+    }
+
+    #[cold]
+    fn refuse(&self, rejected: Rejected, tag: Tag, entry: Entry, dealt: &mut Dealt) {
+        let Rejected { record, error, fatal } = rejected;
+        let place = self.flow(entry).place(Stage::Source, None, None);
+        let failure = Failure { leg: Leg { record, tag }, error, place };
+        if fatal { &mut dealt.fatal } else { &mut dealt.failures }.push(failure);
     }
 
     fn flow(&self, entry: Entry) -> &Flow {
@@ -168,15 +168,13 @@ impl Reader {
         };
         rows.chunk_by(same_origin).map(count_run).sum()
     }
+}
 
-    fn within_limit(&self, record: Record) -> Row {
-        let (size, limit) = (record.payload().len(), self.run.limits.max_record_bytes);
-        if size <= limit {
-            return Ok(record);
-        }
-        let message = format!("the record is {size} bytes, over limits.max_record_bytes ({limit})");
-        Err(Rejected::new(record, RowError::new(ErrorKind::TooLarge, message)))
-    }
+#[cold]
+fn too_large(record: Record, limit: usize) -> Box<Rejected> {
+    let size = record.payload().len();
+    let message = format!("the record is {size} bytes, over limits.max_record_bytes ({limit})");
+    Rejected::new(record, RowError::new(ErrorKind::TooLarge, message))
 }
 
 fn record_of(row: &Row) -> &Record {

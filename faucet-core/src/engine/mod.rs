@@ -7,6 +7,7 @@
 
 mod backlog;
 mod flow;
+mod gather;
 mod input;
 mod ledger;
 mod output;

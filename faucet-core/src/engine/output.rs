@@ -50,7 +50,7 @@ impl Inbox {
     }
 
     fn accept(&self, legs: Vec<Leg>, backlog: &mut Backlog) {
-        backlog.add(legs);
+        backlog.add(legs, Instant::now());
         self.slots.add_permits(1);
     }
 }
@@ -153,7 +153,7 @@ impl Writer {
 
     async fn write(&mut self, sink: &mut dyn Sink, group: Group) -> Result<()> {
         self.judge.count_resent(group.resent);
-        let (records, sent) = (Arc::<[_]>::from(group.records), Instant::now());
+        let (records, sent) = (group.records, Instant::now());
         let mut write = pin!(sink.write(Arc::clone(&records)));
         let written = loop {
             tokio::select! {

@@ -102,7 +102,12 @@ fn after(delay: Duration, outcome: Outcome) -> Receipt {
 #[async_trait]
 impl Sink for Scripted {
     fn pace(&self) -> Pace {
-        Pace { group_rows: 10, max_in_flight: 30, patience: Duration::from_secs(5) }
+        Pace {
+            group_rows: 10,
+            max_in_flight: 30,
+            patience: Duration::from_secs(5),
+            ..Pace::default()
+        }
     }
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {

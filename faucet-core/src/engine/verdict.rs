@@ -131,6 +131,12 @@ impl Judge {
         let now = Instant::now();
         if flight.overdue.is_none() {
             self.duration.record(now - flight.sent);
+            if outcome.is_clean() {
+                let bytes = flight.records.iter().map(|record| record.payload().len()).sum();
+                backlog.note(flight.slots.len(), &[], now);
+                self.deliver(&Vec::from_iter(flight.slots.iter().map(|slot| slot.tag)), bytes);
+                return Verdict { answered: true, ..Verdict::default() };
+            }
         }
         let mut verdict = Verdict {
             interrupted: !outcome.unconfirmed.is_empty(),
