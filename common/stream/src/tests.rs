@@ -115,7 +115,13 @@ proptest! {
         let mut read = message::decode(&entry).unwrap().message;
         read.headers.iter_mut().for_each(|headers| headers.0.sort_by(|a, b| a.0.cmp(&b.0)));
         prop_assert_eq!(read, sent);
-        prop_assert_eq!(message::body(&entry).unwrap().bytes, vec![7; size]);
+        prop_assert_eq!(message::body(&entry).unwrap(), vec![7; size]);
+        let mut lone = Vec::new();
+        message::write_body_header(size, &mut lone);
+        let start = lone.len();
+        lone.resize(start + size, 7);
+        prop_assert_eq!(message::lone_body_start(&lone), Some(start));
+        prop_assert_eq!(message::lone_body_start(&[&lone[..], &lone].concat()), None);
     }
 
     #[test]
@@ -198,7 +204,7 @@ fn batch_that_expands_past_the_limit_is_refused() {
 
 #[test]
 fn every_kind_of_body_is_read() {
-    let body = |entry: &'static [u8]| message::body(&entry.into()).map(|body| body.bytes).ok();
+    let body = |entry: &'static [u8]| message::body(&entry.into()).ok();
     let read = |entry, expected: &str| assert_eq!(body(entry).unwrap(), expected);
     read(b"\0\x53\x75\xa0\x01a\0\x53\x75\xb0\0\0\0\x01b", "ab");
     read(b"\0\xa3\x10amqp:data:binary\xa0\x01a", "a");

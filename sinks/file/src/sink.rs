@@ -15,6 +15,9 @@ use crate::FileSinkConfig;
 use crate::encoder::{Encoder, Group};
 use crate::target::{self, Target};
 
+/// One group is written while the one before it is synced. With `batch_size: 0` this is all.
+const SMALLEST_WINDOW: usize = 16_384;
+
 type Reply<T> = oneshot::Sender<io::Result<T>>;
 
 enum Job {
@@ -32,15 +35,15 @@ impl FileSink {
     /// The format and compression of `config` are no longer `Auto`.
     pub async fn open(config: FileSinkConfig, upstream: Upstream) -> Result<Self> {
         let (jobs, inbox) = mpsc::channel();
-        let default = Pace::default();
+
         let sink = Self {
             jobs,
             name: if config.path == paths::STANDARD { "standard output" } else { &config.path }
                 .into(),
             pace: Pace {
                 group_rows: config.batch_size,
-                max_in_flight: default.max_in_flight.max(config.batch_size),
-                ..default
+                max_in_flight: config.batch_size.saturating_mul(2).max(SMALLEST_WINDOW),
+                ..Pace::default()
             },
         };
         let (syncs, written) = mpsc::sync_channel(0);

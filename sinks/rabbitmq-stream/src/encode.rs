@@ -17,13 +17,21 @@ pub struct Encoding<'a> {
     time_ms: i64,
     /// No section depends on a record's fields.
     is_uniform: bool,
+    keeps_body: bool,
     /// No setting changes a message at all.
     is_relay: bool,
     /// What comes before the body.
     head: Vec<u8>,
-    /// Set while `head` starts with sections that serve any record with no metadata of its own:
-    /// their length, and the content type in them.
-    shared: Option<(usize, Option<&'static str>)>,
+    shared: Option<Shared>,
+}
+
+/// Sections at the start of `head` that serve any record with no metadata of its own.
+#[derive(Clone, Copy)]
+struct Shared {
+    length: usize,
+    content_type: Option<&'static str>,
+    /// They were made for JSON that goes out as it is.
+    is_json: bool,
 }
 
 impl<'a> Encoding<'a> {
@@ -39,6 +47,7 @@ impl<'a> Encoding<'a> {
             encoder,
             time_ms: time.duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64),
             is_uniform,
+            keeps_body,
             is_relay: is_uniform
                 && adds_nothing
                 && keeps_body
@@ -54,22 +63,34 @@ impl<'a> Encoding<'a> {
         if let Some(whole) = message::as_it_arrived(record).filter(|_| self.is_relay) {
             return push(id, &[], whole, out);
         }
-        let view = record.view();
-        let body = self.config.shape.body(&view)?;
         let shares =
             self.is_uniform && !(self.config.shape.preserve_metadata && has_metadata(record));
+        let is_json = self.keeps_body && record.body_format().is_none();
+        // The rows of a file differ in nothing but their bodies.
+        if let Some(shared) = self.shared.filter(|shared| shares && is_json && shared.is_json) {
+            self.head.truncate(shared.length);
+            return self.push_body(id, record.payload(), out);
+        }
+        let view = record.view();
+        let body @ Body { content_type, .. } = &self.config.shape.body(&view)?;
         match self.shared {
-            Some((length, content_type)) if shares && content_type == body.content_type => {
-                self.head.truncate(length);
+            Some(shared) if shares && shared.content_type == *content_type => {
+                self.head.truncate(shared.length);
             }
             _ => {
                 self.shared = None;
-                self.write_sections(&view, &body)?;
-                self.shared = shares.then_some((self.head.len(), body.content_type));
+                self.write_sections(&view, body)?;
+                let (length, content_type) = (self.head.len(), *content_type);
+                self.shared = shares.then_some(Shared { length, content_type, is_json });
             }
         }
-        message::write_body_header(body.bytes.len(), &mut self.head);
-        push(id, &self.head, &body.bytes, out)
+        self.push_body(id, &body.bytes, out)
+    }
+
+    #[inline]
+    fn push_body(&mut self, id: u64, body: &[u8], out: &mut Publishing) -> Result<(), RowError> {
+        message::write_body_header(body.len(), &mut self.head);
+        push(id, &self.head, body, out)
     }
 
     fn write_sections(&mut self, view: &View<'_>, body: &Body<'_>) -> Result<(), RowError> {

@@ -21,10 +21,12 @@ use crate::route::{Destination, Router};
 use crate::tracker::Parcel;
 use crate::{StreamSinkConfig, sort};
 
-/// A group's entries go in one frame, and the broker takes in small frames faster than large ones.
-const GROUP_ENTRIES: usize = 512;
+/// Enough entries for about one full frame.
+const GROUP_ENTRIES: usize = 1024;
 const MOST_GROUP_ROWS: usize = 2048;
-const MAX_IN_FLIGHT: usize = 16_384;
+const GROUPS_IN_FLIGHT: usize = 8;
+/// With `sort_by`, the most rows that are sorted together.
+const MOST_SORTED_ROWS: usize = 16_384;
 /// Past this many publishers all are closed, so that those no longer used do not pile up.
 const MAX_LANES: usize = 4096;
 
@@ -165,6 +167,7 @@ impl StreamSink {
             config.sub_entry_size,
             config.compression,
         );
+        publishing.expect(rows.len(), rows.iter().map(|row| records[*row].payload().len()).sum());
         rows.retain(|&row| {
             let record = &records[row];
             let own_id = record.position.id.filter(|_| destination.input.is_some());
@@ -257,10 +260,13 @@ fn out_of_order() -> RowError {
 #[async_trait]
 impl Sink for StreamSink {
     fn pace(&self) -> Pace {
-        // Rows are sorted within a group, which is then a whole batch from the pipeline.
         let rows = (GROUP_ENTRIES * usize::from(self.config.sub_entry_size)).min(MOST_GROUP_ROWS);
-        let group_rows = if self.config.sort_by.is_empty() { rows } else { 0 };
-        Pace { group_rows, max_in_flight: MAX_IN_FLIGHT, ..Pace::default() }
+        // Rows are sorted within a group, which is then a whole batch from the pipeline.
+        let (group_rows, max_in_flight) = match self.config.sort_by.is_empty() {
+            true => (rows, GROUPS_IN_FLIGHT * rows),
+            false => (0, MOST_SORTED_ROWS),
+        };
+        Pace { group_rows, max_in_flight, ..Pace::default() }
     }
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {

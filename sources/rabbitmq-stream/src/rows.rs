@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use faucet_common_stream::message;
 use faucet_common_stream::protocol::{Entries, Entry, Malformed};
 use faucet_core::consume::Reading;
@@ -148,13 +148,17 @@ fn bad_batch(count: u16, Malformed(cause): Malformed) -> RowError {
 
 impl Reader {
     #[inline]
-    fn row(self, entry: Bytes, position: Position) -> Option<Row> {
+    fn row(self, mut entry: Bytes, position: Position) -> Option<Row> {
         // Most messages need no look at their metadata, so it stays encoded.
-        let (body, encoded) = match message::body(&entry) {
-            Ok(body) if body.is_all => (body.bytes, Bytes::new()),
-            Ok(body) => (body.bytes, entry),
-            Err(_) if self.is_bare_body(&entry) => (entry, Bytes::new()),
-            Err(error) => return self.unreadable(entry, position, error),
+        let (body, encoded) = if let Some(start) = message::lone_body_start(&entry) {
+            entry.advance(start);
+            (entry, Bytes::new())
+        } else {
+            match message::body(&entry) {
+                Ok(body) => (body, entry),
+                Err(_) if self.is_bare_body(&entry) => (entry, Bytes::new()),
+                Err(error) => return self.unreadable(entry, position, error),
+            }
         };
         let record =
             Record::from_body(body, self.decoding, message::lazy_metadata(encoded), position);

@@ -18,7 +18,7 @@ use crate::rows::{Page, Reader, Unpacking};
 
 const BATCH_ROWS: usize = 2048;
 /// How many bytes of chunks are asked for ahead, over all partitions.
-const WINDOW_BYTES: usize = 3 << 20;
+const WINDOW_BYTES: usize = 2 << 20;
 
 pub struct StreamSource {
     plan: Arc<Plan>,

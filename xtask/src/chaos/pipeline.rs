@@ -23,7 +23,7 @@ const WINDOW: u64 = 500;
 const AUTOMATIC_PREFETCH: u64 = 8000;
 const TABLE_BATCH: u64 = 5000;
 /// The most unsynced rows that the file sink holds.
-const FILE_WINDOW: u64 = 32_768;
+const FILE_WINDOW: u64 = 16_384;
 
 const IN_QUEUE: Queue = Queue { name: "in", kind: QueueKind::Quorum };
 const IN_STREAM: Queue = Queue { name: "in-stream", kind: QueueKind::Stream };

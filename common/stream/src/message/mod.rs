@@ -13,7 +13,7 @@ pub use decode::{Decoded, decode};
 pub use encode::{Encoder, write_body_header};
 use faucet_core::record::{Message, Metadata};
 use faucet_core::{ErrorKind, Record, RowError};
-pub use sections::{Body, body};
+pub use sections::{body, lone_body_start};
 
 use crate::protocol::Malformed;
 

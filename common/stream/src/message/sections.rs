@@ -42,25 +42,29 @@ pub fn next<'a>(reader: &mut Reader<'a>) -> Result<Option<(u8, Item<'a>)>, Malfo
     Ok(Some((code, Item::read(reader)?)))
 }
 
-pub struct Body {
-    pub bytes: Bytes,
-    /// The message is one data section and nothing else.
-    pub is_all: bool,
+/// Where the body starts in the most usual message: one data section, and nothing else.
+#[inline]
+pub fn lone_body_start(entry: &[u8]) -> Option<usize> {
+    let (length, body) = match *entry.strip_prefix(&[0, 0x53, section::DATA])? {
+        [0xa0, length, ref body @ ..] => (length.into(), body),
+        [0xb0, a, b, c, d, ref body @ ..] => (u32::from_be_bytes([a, b, c, d]), body),
+        _ => return None,
+    };
+    (length as usize == body.len()).then_some(entry.len() - body.len())
 }
 
 /// Data sections joined, an amqp-value's text or bytes, or any other value as JSON.
 /// The usual single data section is not copied.
 #[inline]
-pub fn body(entry: &Bytes) -> Result<Body, RowError> {
+pub fn body(entry: &Bytes) -> Result<Bytes, RowError> {
     find_body(entry).map_err(undecodable)
 }
 
 #[inline]
-fn find_body(entry: &Bytes) -> Result<Body, Malformed> {
+fn find_body(entry: &Bytes) -> Result<Bytes, Malformed> {
     let mut reader = Reader::new(entry);
-    let (mut first, mut more, mut sections) = (None, Vec::new(), 0);
+    let (mut first, mut more) = (None, Vec::new());
     while let Some((code, item)) = next(&mut reader)? {
-        sections += 1;
         match (code, first) {
             (section::DATA..=section::VALUE, None) => first = Some((code, item)),
             (section::DATA..=section::VALUE, Some((kind, _))) if kind == code => more.push(item),
@@ -69,14 +73,11 @@ fn find_body(entry: &Bytes) -> Result<Body, Malformed> {
         }
     }
     Ok(match first {
-        None => Body { bytes: Bytes::new(), is_all: false },
-        Some((code, item)) if item.is_bytes() && more.is_empty() => Body {
-            bytes: entry.slice_ref(item.content),
-            is_all: sections == 1 && code == section::DATA,
-        },
+        None => Bytes::new(),
+        Some((_, item)) if item.is_bytes() && more.is_empty() => entry.slice_ref(item.content),
         Some((code, item)) => {
             more.insert(0, item);
-            Body { bytes: assemble(code, &more)?.into(), is_all: false }
+            assemble(code, &more)?.into()
         }
     })
 }

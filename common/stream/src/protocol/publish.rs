@@ -12,7 +12,9 @@ const ENTRY_HEADER: usize = 8 + 4;
 /// Publishing id, codec, count, plain size and size.
 const BATCH_HEADER: usize = 8 + 1 + 2 + 4 + 4;
 /// The broker starts on a frame only when it has all of it, so frames are kept modest.
-const FRAME_TARGET: usize = 128 << 10;
+const FRAME_TARGET: usize = 256 << 10;
+/// A guess at what a message has besides its body.
+const USUAL_SECTIONS: usize = 64;
 
 /// Messages go in with rising ids. Frames come out, none over the negotiated size.
 pub struct Publishing {
@@ -23,6 +25,8 @@ pub struct Publishing {
     frames: Vec<Bytes>,
     frame: Vec<u8>,
     frame_entries: u32,
+    /// How many more bytes are likely to come.
+    expected: usize,
     /// The sub-entry being filled, its number of messages, and the last one's id.
     batch: Vec<u8>,
     batched: u16,
@@ -45,11 +49,18 @@ impl Publishing {
             frames: Vec::new(),
             frame: Vec::new(),
             frame_entries: 0,
+            expected: 0,
             batch: Vec::new(),
             batched: 0,
             batch_id: 0,
             entries: Vec::new(),
         }
+    }
+
+    /// Says what is to come, so that no frame need be copied as it grows.
+    pub fn expect(&mut self, messages: usize, body_bytes: usize) {
+        self.entries.reserve(messages.div_ceil(self.sub_entry_size.into()));
+        self.expected = FRAME_HEADER + body_bytes + messages * (ENTRY_HEADER + USUAL_SECTIONS);
     }
 
     /// The largest encoded message that a frame can hold.
@@ -111,8 +122,7 @@ impl Publishing {
             self.end_frame();
         }
         if self.frame.is_empty() {
-            // A first frame may stay small. Those after a full one rarely do.
-            self.frame.reserve(if self.frames.is_empty() { size } else { size.max(FRAME_TARGET) });
+            self.frame.reserve(self.expected.min(FRAME_TARGET).max(size));
             self.frame.put_u32(0);
             self.frame.put_u16(key::PUBLISH);
             self.frame.put_u16(1);
@@ -132,6 +142,7 @@ impl Publishing {
         let count = std::mem::take(&mut self.frame_entries);
         frame[FRAME_HEADER - 4..FRAME_HEADER].copy_from_slice(&count.to_be_bytes());
         fill_in_size(&mut frame);
+        self.expected = self.expected.saturating_sub(frame.len());
         self.frames.push(frame.into());
     }
 }
