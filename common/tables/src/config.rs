@@ -26,10 +26,11 @@ pub struct TableConfig {
     /// default otherwise) or `{json: {column: data}}`.
     #[serde(default)]
     pub column_mapping: Option<ColumnMapping>,
-    /// The most rows in one transaction. A smaller one never waits for more.
-    #[serde(default = "batch_size")]
+    /// The most rows in one transaction: unless set, 16384 for Postgres and 65536 for DuckDB. A
+    /// smaller one waits for more only while rows pour in, and for 20 ms at most.
+    #[serde(default)]
     #[schemars(range(min = 1))]
-    pub batch_size: usize,
+    pub batch_size: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -65,10 +66,6 @@ pub enum ColumnMapping {
 
 fn yes() -> bool {
     true
-}
-
-fn batch_size() -> usize {
-    65_536
 }
 
 fn data() -> String {

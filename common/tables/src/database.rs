@@ -7,6 +7,8 @@ use crate::{Run, Table, TableName};
 /// The ways in which the databases differ.
 pub struct Dialect {
     pub name: &'static str,
+    /// The most rows in a transaction, unless the user says otherwise.
+    pub batch_size: usize,
     /// It has a `NUMERIC` type that holds any number exactly.
     pub has_exact_numbers: bool,
     /// Names that differ only in the case of ASCII letters are the same name.
@@ -41,6 +43,11 @@ pub trait Connection: Send {
     /// Runs a whole transaction that changes a table's definition.
     async fn alter(&mut self, sql: &str) -> Result<(), Fault> {
         self.execute(sql).await
+    }
+
+    /// Commits a transaction that wrote rows.
+    async fn commit(&mut self) -> Result<(), Fault> {
+        self.execute("COMMIT").await
     }
 
     /// Runs a query whose result is one boolean.

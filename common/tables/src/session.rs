@@ -295,7 +295,7 @@ impl Session {
             for run in rows.runs(range) {
                 self.insert(rows, run).await?;
             }
-            self.connection().execute("COMMIT").await
+            self.connection().commit().await
         };
         let done = transaction.await;
         if matches!(done, Err(Fault::Refused(_))) {

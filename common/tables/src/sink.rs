@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use faucet_core::{
     Checkup, Ending, Monitor, Pace, Receipt, Record, Result, Sink, SinkContext, Upstream,
-    async_trait,
+    async_trait, blocking,
 };
 use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard};
 
@@ -18,16 +18,22 @@ use crate::{Database, Dialect, Table, TableConfig};
 
 /// How long an exclusive connection is kept with nothing to write.
 const IDLE: Duration = Duration::from_secs(1);
+/// Under load a commit costs as much as hundreds of rows, so they are this far apart.
+const SPACING: Duration = Duration::from_millis(20);
 /// How long closing waits for a write that the run has abandoned.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 
 struct TableSink {
-    mapping: Mapping,
-    dialect: &'static Dialect,
+    encoder: Arc<Encoder>,
     batch_size: usize,
     /// The table as the last write left it.
     table: Arc<Table>,
     session: Arc<Mutex<Session>>,
+}
+
+struct Encoder {
+    mapping: Mapping,
+    dialect: &'static Dialect,
     hashed_key_warning: Once,
 }
 
@@ -65,8 +71,9 @@ impl TableConfig {
             tokio::spawn(release_when_idle(Arc::downgrade(&session)));
         }
         let table = Arc::clone(&opening.table);
-        let (batch_size, hashed_key_warning) = (self.batch_size, Once::new());
-        Ok(Box::new(TableSink { mapping, dialect, batch_size, table, session, hashed_key_warning }))
+        let encoder = Arc::new(Encoder { mapping, dialect, hashed_key_warning: Once::new() });
+        let batch_size = self.batch_size.unwrap_or(dialect.batch_size);
+        Ok(Box::new(TableSink { encoder, batch_size, table, session }))
     }
 
     /// Checks the connection, the table and its key, and changes nothing.
@@ -98,15 +105,15 @@ impl TableConfig {
     }
 }
 
-impl TableSink {
+impl Encoder {
     /// The rows, if the table needs no change for them.
-    fn encode(&self, records: &[Record]) -> Option<Rows> {
+    fn encode(&self, records: &[Record], table: &Arc<Table>) -> Option<Rows> {
         let fields = Fields::split(records, &self.mapping);
         self.warn_of_hashed_key(&fields);
-        let layout = Layout::new(&fields, &self.table);
-        let fits = layout.key(&fields).is_some()
-            && layout.change(&fields, &self.table, self.dialect).is_none();
-        fits.then(|| Rows::new(&fields, &layout, &self.table, self.dialect))
+        let layout = Layout::new(&fields, table);
+        let fits =
+            layout.key(&fields).is_some() && layout.change(&fields, table, self.dialect).is_none();
+        fits.then(|| Rows::new(&fields, &layout, table, self.dialect))
     }
 
     fn warn_of_hashed_key(&self, fields: &Fields) {
@@ -122,11 +129,14 @@ impl TableSink {
 impl Sink for TableSink {
     fn pace(&self) -> Pace {
         let max_in_flight = self.batch_size.saturating_mul(2);
-        Pace { group_rows: self.batch_size, max_in_flight, ..Pace::default() }
+        Pace { group_rows: self.batch_size, max_in_flight, spacing: SPACING, ..Pace::default() }
     }
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {
-        let early = self.encode(&records);
+        let (encoder, table) = (Arc::clone(&self.encoder), Arc::clone(&self.table));
+        let group = Arc::clone(&records);
+        // On one of the runtime's threads, this would hold up the commit that it is to overlap.
+        let early = blocking(move || encoder.encode(&group, &table)).await;
         let mut held = hold(&self.session).await;
         let session = &mut held.session;
         let encode = async {
@@ -134,9 +144,9 @@ impl Sink for TableSink {
             if let Some(rows) = early.filter(|rows| Arc::ptr_eq(&rows.table, &session.table)) {
                 return Ok(rows);
             }
-            let fields = Fields::split(&records, &self.mapping);
+            let fields = Fields::split(&records, &self.encoder.mapping);
             let layout = session.fit(&fields).await?;
-            Ok(Rows::new(&fields, &layout, &session.table, self.dialect))
+            Ok(Rows::new(&fields, &layout, &session.table, session.dialect))
         };
         let rows = encode.await.map_err(|error| session.break_off(error))?;
         self.table = Arc::clone(&session.table);

@@ -14,6 +14,7 @@ use crate::{Column, Dialect, Table, cell, message};
 
 const DIALECT: Dialect = Dialect {
     name: "Test",
+    batch_size: 100,
     has_exact_numbers: false,
     ignores_case: true,
     max_name_bytes: 8,

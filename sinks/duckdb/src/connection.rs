@@ -1,39 +1,35 @@
 //! Describes a table and appends to it. Every call into DuckDB blocks, so each gets a thread.
 
-use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use duckdb::types::{ToSqlOutput, ValueRef};
 use duckdb::{Appender, appender_params_from_iter};
 use faucet_common_tables::{
     Column, Connection, Fault, Run, STAGING, Table, TableName, Target, quote,
 };
-use faucet_core::async_trait;
+use faucet_core::{async_trait, blocking};
 
+use crate::cache;
 use crate::errors::fault;
 use crate::file::{LOG_SIZE, Lease};
 
 const DEFAULT_SCHEMA: &str = "main";
+const TRIM_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct DuckDbConnection(Arc<Mutex<Lease>>);
+pub struct DuckDbConnection {
+    lease: Arc<Mutex<Lease>>,
+    trimmed: Instant,
+}
 
 impl DuckDbConnection {
     pub fn new(lease: Lease) -> Self {
-        Self(Arc::new(Mutex::new(lease)))
+        Self { lease: Arc::new(Mutex::new(lease)), trimmed: Instant::now() }
     }
 
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Lease) -> T + Send + 'static) -> T {
-        let lease = Arc::clone(&self.0);
+        let lease = Arc::clone(&self.lease);
         blocking(move || work(&lease.lock().expect("no holder panics"))).await
-    }
-}
-
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(result) => result,
-        Err(Ok(panic)) => resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
     }
 }
 
@@ -59,6 +55,18 @@ impl Connection for DuckDbConnection {
             let _ = self.execute("ROLLBACK").await;
         }
         done.and(self.execute(&format!("SET checkpoint_threshold = '{LOG_SIZE}'")).await)
+    }
+
+    async fn commit(&mut self) -> Result<(), Fault> {
+        self.execute("COMMIT").await?;
+        if self.trimmed.elapsed() >= TRIM_INTERVAL {
+            self.trimmed = Instant::now();
+            // The rows are in, so nothing that goes wrong here may count against them.
+            if let Err(error) = self.with(|lease| cache::trim(&lease.connection)).await {
+                tracing::warn!("DuckDB's cache cannot be trimmed: {error}");
+            }
+        }
+        Ok(())
     }
 
     async fn ask(&mut self, sql: &str) -> Result<bool, Fault> {

@@ -9,9 +9,9 @@ use std::{fs, io};
 
 use duckdb::Config;
 use faucet_common_tables::{Connection, Database};
-use faucet_core::{Error, Link, Result, async_trait};
+use faucet_core::{Error, Link, Result, async_trait, blocking};
 
-use crate::connection::{DuckDbConnection, blocking};
+use crate::connection::DuckDbConnection;
 use crate::errors;
 
 /// How large the log grows before it is folded into the file. Each fold writes the table's last

@@ -4,6 +4,7 @@
 //! compiles DuckDB in.
 #![cfg(feature = "libduckdb")]
 
+mod cache;
 mod connection;
 mod errors;
 mod file;
@@ -26,6 +27,7 @@ pub const DESCRIPTORS: &[Descriptor<dyn SinkConfig>] = &[Descriptor::sink::<Duck
 
 const DIALECT: Dialect = Dialect {
     name: "DuckDB",
+    batch_size: 65_536,
     has_exact_numbers: false,
     ignores_case: true,
     max_name_bytes: usize::MAX,

@@ -23,6 +23,7 @@ pub const DESCRIPTORS: &[Descriptor<dyn SinkConfig>] = &[Descriptor::sink::<Post
 
 const DIALECT: Dialect = Dialect {
     name: "Postgres",
+    batch_size: 16_384,
     has_exact_numbers: true,
     ignores_case: false,
     max_name_bytes: 63,
