@@ -49,6 +49,8 @@ enum Task {
     },
     /// Measure the release binary against its baselines.
     Bench(bench::Options),
+    /// Draw docs/performance.svg from the results of a benchmark.
+    Chart(bench::Chart),
     /// Move numbered records through a cluster under faults, and account for every id.
     Chaos(chaos::Options),
     /// Run steady traffic with reconnects, and check that memory, threads and descriptors stay flat.
@@ -74,6 +76,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Lint { checks, only } => lint::run(&checks, &only),
         Task::Generate { check } => generate(check),
         Task::Bench(options) => block_on(bench::run(options)),
+        Task::Chart(chart) => chart.run(),
         Task::Chaos(options) => block_on(chaos::run(options)),
         Task::Soak(options) => block_on(chaos::soak::run(options)),
         Task::Dist(options) => block_on(dist::run(options)),

@@ -3,6 +3,7 @@
 //! A workload is a file in `workloads/` that builds [`Contender`]s and calls [`Bench::compare`].
 
 mod baselines;
+mod chart;
 mod contender;
 mod input;
 mod report;
@@ -16,12 +17,13 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use baselines::Baseline;
+pub use chart::Chart;
 use contender::Launcher;
 pub use contender::{Contender, Measure, Sample};
 use faucet_testkit::process::Scratch;
 use faucet_testkit::rabbitmq::{self, Node};
 pub use input::Shape;
-use report::Comparison;
+use report::{Comparison, Sitting};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use workloads::Workload;
@@ -49,6 +51,9 @@ pub struct Options {
     /// Measure this binary rather than building one.
     #[arg(long, value_name = "PATH")]
     faucet: Option<PathBuf>,
+    /// For `w1-library`, measure this build of `examples/library` rather than building one.
+    #[arg(long, value_name = "PATH")]
+    library: Option<PathBuf>,
     /// Also write every sample to this file.
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
@@ -83,7 +88,7 @@ pub struct Bench {
     faucet: PathBuf,
     peer: Option<PathBuf>,
     launcher: Launcher,
-    results: RefCell<Vec<Comparison>>,
+    results: RefCell<Sitting>,
     node: OnceCell<Node>,
     directory: Scratch,
 }
@@ -100,13 +105,14 @@ impl Bench {
                 cargo::binary(&mut build, "faucet")?
             }
         };
-        let directory = Scratch::new("bench");
+        let (directory, cores) =
+            (Scratch::new("bench"), std::thread::available_parallelism()?.get());
         Ok(Self {
             faucet,
             peer: options.peer.as_ref().map(path::absolute).transpose()?,
             launcher: Launcher::new(directory.path(), environment)?,
             options,
-            results: RefCell::default(),
+            results: RefCell::new(Sitting { v: 1, cores, comparisons: Vec::new() }),
             node: OnceCell::new(),
             directory,
         })
@@ -160,6 +166,14 @@ impl Bench {
         Ok(binaries.into_iter().filter_map(contender).collect())
     }
 
+    /// The program in `examples/library`, which uses the crates with no CLI and no pipeline file.
+    pub fn library(&self) -> Result<PathBuf> {
+        match &self.options.library {
+            Some(library) => Ok(path::absolute(library)?),
+            None => cargo::binary(&mut release_build("example-library"), "publish-orders"),
+        }
+    }
+
     /// A [`Baseline`], by its command line.
     pub fn baseline(&self, name: &str, arguments: &[&str]) -> Contender {
         let start = [self.launcher.xtask.clone().into_os_string(), "baseline".into()];
@@ -201,15 +215,13 @@ impl Bench {
             }
         }
         println!("{comparison}");
-        self.results.borrow_mut().push(comparison);
+        self.results.borrow_mut().comparisons.push(comparison);
         self.save()
     }
 
     fn save(&self) -> Result<()> {
         let Some(path) = &self.options.json else { return Ok(()) };
-        let cores = std::thread::available_parallelism()?;
-        let results = json!({"v": 1, "cores": cores, "comparisons": *self.results.borrow()});
-        fs::write(path, format!("{results:#}\n"))
+        fs::write(path, serde_json::to_string_pretty(&self.results)? + "\n")
             .with_context(|| format!("cannot write {}", path.display()))
     }
 }

@@ -2,18 +2,26 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Contender, Sample};
 
-#[derive(Serialize)]
+/// What `--json` writes.
+#[derive(Serialize, Deserialize)]
+pub struct Sitting {
+    pub v: u32,
+    pub cores: usize,
+    pub comparisons: Vec<Comparison>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Comparison {
-    title: String,
+    pub title: String,
     rows: u64,
     pub entries: Vec<Entry>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Entry {
     name: String,
     pub samples: Vec<Sample>,
@@ -49,6 +57,12 @@ impl Comparison {
         let entry =
             |contender: &Contender| Entry { name: contender.name.clone(), ..Entry::default() };
         Self { title: title.to_owned(), rows, entries: contenders.iter().map(entry).collect() }
+    }
+
+    /// The median records a second of each contender that finished a run.
+    pub fn rates(&self) -> Vec<(&str, f64)> {
+        let rate = |seconds| self.rows as f64 / seconds;
+        self.entries.iter().filter_map(|it| Some((&*it.name, rate(it.seconds()?)))).collect()
     }
 
     /// Each column's heading, decimal places, and the entry's figure.

@@ -40,6 +40,7 @@ macro_rules! workload {
 const ALL: &[Workload] = &[
     workload!("w1", publish::plain, "File to queue, classic and quorum"),
     workload!("w1-routed", publish::routed, "File to queue, routed by a field of nested rows"),
+    workload!("w1-library", publish::library, "File to queue from a program that uses the crates"),
     workload!("w1-unroutable", publish::unroutable, "File to queue, every tenth row unroutable"),
     workload!("w1-tls", publish::tls, "File to queue over TLS"),
     workload!("w1-small", publish::small, "File to queue, rows of 50 bytes"),

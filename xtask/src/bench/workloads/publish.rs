@@ -14,6 +14,8 @@ struct Job {
     shape: Shape,
     route: Route,
     tls: bool,
+    /// The library, not the CLI, is the subject.
+    library: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +27,14 @@ enum Route {
 }
 
 fn job(title: &'static str) -> Job {
-    Job { title, rows: 200_000, shape: Shape::default(), route: Route::Fixed, tls: false }
+    Job {
+        title,
+        rows: 200_000,
+        shape: Shape::default(),
+        route: Route::Fixed,
+        tls: false,
+        library: false,
+    }
 }
 
 pub async fn plain(bench: &Bench) -> Result<()> {
@@ -35,6 +44,10 @@ pub async fn plain(bench: &Bench) -> Result<()> {
 pub async fn routed(bench: &Bench) -> Result<()> {
     let shape = Shape { nested: true, ..Shape::default() };
     Job { route: Route::ByRegion, shape, ..job("W1 routed by field") }.run(bench).await
+}
+
+pub async fn library(bench: &Bench) -> Result<()> {
+    Job { route: Route::ByRegion, library: true, ..job("W1 through the library") }.run(bench).await
 }
 
 pub async fn unroutable(bench: &Bench) -> Result<()> {
@@ -65,7 +78,7 @@ impl Job {
 
     async fn run_on(self, bench: &Bench, kind: QueueKind) -> Result<()> {
         let queues = Queues::new(bench, kind).await;
-        queues.amqp.declare_exchange("regions", "direct").await;
+        queues.amqp.declare_exchange("orders", "direct").await;
         let contenders = self.contenders(bench, &queues).await?;
         let (routed, returned): (Vec<u64>, Vec<u64>) =
             (1..=self.rows).partition(|id| self.route != Route::ByCommonRegion || id % 10 != 0);
@@ -75,7 +88,7 @@ impl Job {
             queues.renew("out").await;
             let rare = (self.route == Route::ByRegion).then_some(Shape::RARE_REGION);
             for region in Shape::REGIONS.into_iter().chain(rare) {
-                queues.amqp.bind("out", "regions", region).await;
+                queues.amqp.bind("out", "orders", region).await;
             }
             let sample = contender.run().await?;
             queues.check("out", routed.iter().copied()).await?;
@@ -94,8 +107,8 @@ impl Job {
         let (mut config, mut flags) = match self.route {
             Route::Fixed => (json!({"routing_key": "out"}), vec!["--key", "out"]),
             _ => (
-                json!({"exchange": "regions", "routing_key_field": "region"}),
-                vec!["--exchange", "regions"],
+                json!({"exchange": "orders", "routing_key_field": "region"}),
+                vec!["--exchange", "orders"],
             ),
         };
         let ca = bench.node().await.certificates.ca.to_string_lossy();
@@ -104,7 +117,7 @@ impl Job {
         } else {
             (vhost.url(), vhost.ports.amqp)
         };
-        config["url"] = url.into();
+        config["url"] = url.as_str().into();
         if self.tls {
             config["tls"] = json!({"enabled": true, "ca_cert_path": ca});
             flags.extend(["--ca", &ca]);
@@ -118,6 +131,11 @@ impl Job {
             pipeline["dlq"] = json!({"sink": {"type": "file", "config": file}});
         }
         let mut contenders = bench.pipelines(&pipeline)?;
+        if self.library {
+            let command =
+                ["env".into(), format!("AMQP_URL={url}").into(), bench.library()?, input.clone()];
+            contenders.insert(0, bench.program("faucet's library", command));
+        }
         contenders.push(queues.publisher(port, &input, &flags));
         Ok(contenders)
     }
