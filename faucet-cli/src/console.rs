@@ -1,10 +1,12 @@
 //! All that the command prints: data on stdout; logs, progress and reports on stderr.
 
 use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 
 use clap::{Args, ValueEnum};
+use faucet_config::without_passwords;
 use faucet_core::{Error, Result};
 use indicatif::ProgressBar;
 use tracing::level_filters::LevelFilter;
@@ -124,11 +126,24 @@ pub fn warning(text: &str) {
 
 /// Reports each line of `text` as one error, and an indented line as part of the one above.
 pub fn error(text: &str) {
+    // A URL that was typed in the place of a file or a queue is quoted like any name.
+    let text = &without_passwords(text);
     if logs_json() {
         tracing::error!(target: REPORT, "{text}")
     } else {
         labelled("error", 31, text)
     }
+}
+
+/// Prints help, or what is wrong with the arguments, which it quotes.
+pub fn usage(error: &clap::Error) -> ExitCode {
+    let plain = error.to_string();
+    let masked = without_passwords(&plain);
+    if !error.use_stderr() || masked == plain {
+        error.exit()
+    }
+    print_aside(masked.trim_end());
+    ExitCode::from(2)
 }
 
 fn labelled(label: &str, colour: u8, text: &str) {

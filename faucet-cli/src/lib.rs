@@ -33,7 +33,10 @@ struct Cli {
 
 /// Runs the command that the process's arguments name, with the types in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return console::usage(&error),
+    };
     cli.logging.start();
     let Err(error) = execute(cli.command, &registry) else { return ExitCode::SUCCESS };
     console::error(&error.to_string());

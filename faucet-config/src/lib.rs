@@ -28,6 +28,7 @@ use faucet_core::{Pipeline, Registry};
 use indexmap::IndexMap;
 pub use print::to_yaml;
 pub use problem::{Problem, Problems};
+pub use redact::urls as without_passwords;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

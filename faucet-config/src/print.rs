@@ -5,7 +5,7 @@ use std::fmt::Write;
 use faucet_core::json::Literal;
 use serde_json::Value;
 
-use crate::redact::{DEFAULT_PASSWORD, url_password};
+use crate::redact::{DEFAULT_PASSWORD, parameter_password, url_password};
 
 /// YAML that loads as `document` does once the variables named in its first comment are set.
 /// Passwords are found by their key and in URLs; `guest` is left as it is.
@@ -65,10 +65,18 @@ impl Printer {
 
     fn without_password(&mut self, string: &str, keys: &[&str]) -> String {
         let key = keys.last().map(|key| key.to_lowercase()).unwrap_or_default();
-        let is_secret =
-            ["password", "secret", "token", "salt", "jaas.config", "key.pem", "user.info"]
-                .iter()
-                .any(|word| key.ends_with(word));
+        let is_secret = [
+            "password",
+            "secret",
+            "token",
+            "salt",
+            "jaas.config",
+            "key.pem",
+            "user.info",
+            "user_info",
+        ]
+        .iter()
+        .any(|word| key.ends_with(word));
         if is_secret {
             return self.variable(string, keys, false);
         }
@@ -85,13 +93,16 @@ impl Printer {
         if password.is_empty() || password == DEFAULT_PASSWORD {
             return password.to_owned();
         }
-        let same = |known: &&Variable| known.password == password && known.in_url == in_url;
-        if let Some(known) = self.variables.iter().find(same) {
-            return format!("${{env:{}}}", known.name);
-        }
         let owner = keys.iter().take_while(|key| **key != "config").last().unwrap_or(&"faucet");
         let owner = owner.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let mut name = format!("{owner}_PASSWORD");
+        // Two nodes share no variable, so that one's password can change without the other's.
+        let same = |known: &&Variable| {
+            known.name.starts_with(&name) && known.password == password && known.in_url == in_url
+        };
+        if let Some(known) = self.variables.iter().find(same) {
+            return format!("${{env:{}}}", known.name);
+        }
         if self.variables.iter().any(|known| known.name == name) {
             name = format!("{name}_{}", self.variables.len() + 1);
         }
@@ -99,17 +110,6 @@ impl Printer {
         self.variables.push(Variable { name, password: password.to_owned(), in_url });
         reference
     }
-}
-
-/// The value of `password=` in a URL's query or a connection string.
-fn parameter_password(string: &str) -> Option<std::ops::Range<usize>> {
-    let start = string.find("password=")? + "password=".len();
-    let rest = &string[start..];
-    let length = match rest.strip_prefix('\'') {
-        Some(quoted) => quoted.find('\'').map(|end| end + 2),
-        None => rest.find(['&', ' ']),
-    };
-    Some(start..start + length.unwrap_or(rest.len()))
 }
 
 fn escaped(string: &str) -> String {

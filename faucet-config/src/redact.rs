@@ -15,16 +15,29 @@ pub fn url_password(text: &str) -> Option<Range<usize>> {
     Some(user + text[user..end].find(':')? + 1..end)
 }
 
+/// The value of `password=` in a URL's query or a connection string.
+pub fn parameter_password(string: &str) -> Option<Range<usize>> {
+    let start = string.find("password=")? + "password=".len();
+    let rest = &string[start..];
+    let length = match rest.strip_prefix('\'') {
+        Some(quoted) => quoted.find('\'').map(|end| end + 2),
+        None => rest.find(['&', ' ']),
+    };
+    Some(start..start + length.unwrap_or(rest.len()))
+}
+
 /// Masks the password of each URL.
 pub fn urls(text: &str) -> String {
-    let masked = |word: &str| match url_password(word) {
+    let masked = |word: &str| match url_password(word)
+        .or_else(|| parameter_password(word).filter(|_| word.contains("://")))
+    {
         // The word "password" is a message's own example of a URL.
         Some(at) if &word[at.clone()] != "password" => {
             format!("{}{MASK}{}", &word[..at.start], &word[at.end..])
         }
         _ => word.to_owned(),
     };
-    text.split_inclusive(' ').map(masked).collect()
+    text.split_inclusive([' ', '\n']).map(masked).collect()
 }
 
 /// Masks each of the values. A very short one is masked only in quotes, since it is also part of

@@ -134,3 +134,10 @@ fn printed_config_has_variables_for_passwords_and_loads_as_the_same() {
         given(Loader::new(&registry()).value(&document))
     );
 }
+
+#[test]
+fn printed_config_hides_a_registry_login() {
+    let text =
+        crate::to_yaml(&json!({"sink": {"config": {"schema_registry_user_info": "k:hunter2"}}}));
+    assert!(text.contains("${env:SINK_PASSWORD}") && !text.contains("hunter2"), "{text}");
+}

@@ -12,7 +12,7 @@ const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a server that has vanished goes unnoticed, unless the URL says otherwise.
 const SILENCE: Duration = Duration::from_secs(60);
-const EXPECTED: &str = "expected postgres://user:password@host:port/database, and in a password write @ as %40 and % as %25";
+const EXPECTED: &str = "expected postgres://user:password@host:port/database, and in a password or parameter write @ as %40, ? as %3F and % as %25";
 
 #[derive(Clone)]
 pub struct Address {
@@ -25,7 +25,12 @@ impl Address {
     pub fn parse(url: &str, tls: &Tls) -> Result<Self, String> {
         let known_scheme = url.starts_with("postgres://") || url.starts_with("postgresql://");
         // A bare @ in a password would turn the rest of it into the host, which errors name.
-        if !known_scheme || url.matches('@').count() > 1 {
+        let in_query =
+            |(login, _): (&str, _)| login.split('?').skip(1).any(|rest| rest.contains('='));
+        if !known_scheme
+            || url.matches('@').count() > 1
+            || url.split_once('@').is_some_and(in_query)
+        {
             return Err(format!("not a valid URL; {EXPECTED}"));
         }
         let host_start = url.find('@').unwrap_or(0);
@@ -160,6 +165,7 @@ mod tests {
         for url in [
             "postgres://u:p@hunter@db",
             "postgres://u:hunter/db",
+            "postgres://db/app?sslmode=verify-full&password=p@hunter",
             "host=db password=hunter",
             "postgres://u:hunter@db?sslmod=require",
         ] {
