@@ -59,6 +59,12 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// An I/O error in words, without its number.
+pub fn cause(error: &std::io::Error) -> String {
+    let text = error.to_string();
+    text.split_once(" (os error").map_or(text.clone(), |(words, _)| words.to_lowercase())
+}
+
 /// Why one row failed. The rows around it go on.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RowError {
@@ -69,6 +75,12 @@ pub struct RowError {
 impl RowError {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    /// Puts the part that failed, such as `header "tenant"`, before its text.
+    #[must_use]
+    pub fn at(self, part: impl fmt::Display) -> Self {
+        Self::new(self.kind, format!("{part}: {}", self.message))
     }
 }
 

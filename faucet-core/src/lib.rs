@@ -6,6 +6,7 @@
 
 pub mod consume;
 pub mod dead_letter;
+pub mod iso_8601;
 pub mod json;
 pub mod outgoing;
 pub mod path;
@@ -35,7 +36,7 @@ pub use checkup::{Checkup, Health, ensure_writable};
 pub use connector::{Check, Descriptor, Finding, Registry, Upstream, parse_config};
 pub use control::{Control, Summary};
 pub use entry::Entry;
-pub use error::{Error, ErrorClass, ErrorKind, Result, RowError};
+pub use error::{Error, ErrorClass, ErrorKind, Result, RowError, cause};
 pub use monitor::{Link, Monitor, QueueMetrics};
 pub use path::Path;
 pub use pipeline::{DeadLetters, Input, Output, Pipeline, Step};

@@ -5,14 +5,13 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use faucet_core::json::{self, Composer, Json, Kind, Literal};
+use faucet_core::json::{self, Composer, Decimal, Json, Kind, Literal};
 use faucet_core::path::Found;
 use faucet_core::{Check, Path, Record, RowError, Transform};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::decimal::Decimal;
 use crate::edit::check_wildcard;
 use crate::keys::name_of;
 use crate::near_miss::NearMiss;

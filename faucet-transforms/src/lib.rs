@@ -26,7 +26,6 @@ macro_rules! transform_config {
 }
 
 mod cast;
-mod decimal;
 mod edit;
 mod explode;
 mod filter;

@@ -6,10 +6,10 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use faucet_core::json::{Json, Kind};
+use faucet_core::json::{Decimal, Json, Kind};
 
 use crate::column_type::ColumnType;
-use crate::number::{Number, is_short_integer};
+use crate::infer::is_short_integer;
 use crate::{Dialect, time};
 
 /// Why a value cannot go in a column.
@@ -31,11 +31,11 @@ pub fn write(
         ColumnType::Text { max_chars } => write_text(value, max_chars, dialect, out)?,
         ColumnType::Integer { min, max } => write_integer(number(value)?, min, max, out)?,
         ColumnType::Decimal { precision, scale } => {
-            write_decimal(Number::new(number(value)?), precision, scale, out)?;
+            write_decimal(Decimal::new(number(value)?), precision, scale, out)?;
         }
         ColumnType::AnyNumber => out.extend_from_slice(number(value)?),
-        ColumnType::Real => write_float(number(value)?, Number::survives_real, out)?,
-        ColumnType::Double => write_float(number(value)?, Number::survives_double, out)?,
+        ColumnType::Real => write_float(number(value)?, Decimal::survives_real, out)?,
+        ColumnType::Double => write_float(number(value)?, Decimal::survives_double, out)?,
         ColumnType::Bool => out.extend_from_slice(boolean(value)?),
         ColumnType::Json { parsed } => write_json(value, parsed, out)?,
         ColumnType::Bytes => {
@@ -113,7 +113,7 @@ fn write_integer(digits: &[u8], min: i128, max: i128, out: &mut Vec<u8>) -> Resu
         out.extend_from_slice(digits);
         return Ok(());
     }
-    let number = Number::new(digits);
+    let number = Decimal::new(digits);
     if number.scale() > 0 {
         return Err(ROUNDED);
     }
@@ -123,7 +123,7 @@ fn write_integer(digits: &[u8], min: i128, max: i128, out: &mut Vec<u8>) -> Resu
 }
 
 fn write_decimal(
-    number: Number<'_>,
+    number: Decimal<'_>,
     precision: i64,
     scale: i64,
     out: &mut Vec<u8>,
@@ -141,10 +141,10 @@ fn write_decimal(
 #[inline]
 fn write_float<'a>(
     digits: &'a [u8],
-    survives: impl Fn(Number<'a>) -> bool,
+    survives: impl Fn(Decimal<'a>) -> bool,
     out: &mut Vec<u8>,
 ) -> Result<(), Misfit> {
-    if !survives(Number::new(digits)) {
+    if !survives(Decimal::new(digits)) {
         return Err(ROUNDED);
     }
     out.extend_from_slice(digits);

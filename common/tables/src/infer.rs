@@ -1,9 +1,8 @@
 //! Chooses a column type that holds every value seen of a field.
 
-use faucet_core::json::{Json, Kind};
+use faucet_core::json::{Decimal, Json, Kind};
 
 use crate::Dialect;
-use crate::number::{Number, is_short_integer};
 
 pub const TEXT: &str = "TEXT";
 pub const JSON: &str = "JSON";
@@ -47,7 +46,7 @@ impl Shape {
             self.whole_digits = self.whole_digits.max(digits as i64);
             return;
         }
-        let number = Number::new(text);
+        let number = Decimal::new(text);
         self.fractions |= text.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
         self.past_bigint |= number.as_integer().is_none_or(|whole| i64::try_from(whole).is_err());
         self.past_double |= !number.survives_double();
@@ -85,4 +84,11 @@ impl Shape {
             return None;
         })
     }
+}
+
+/// Whether a JSON number is plainly written and small enough for `BIGINT`, as most are.
+#[inline]
+pub fn is_short_integer(text: &[u8]) -> bool {
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    digits.len() <= 18 && digits.iter().all(u8::is_ascii_digit)
 }

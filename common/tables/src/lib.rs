@@ -13,7 +13,6 @@ mod infer;
 mod layout;
 mod message;
 mod name;
-mod number;
 mod rows;
 mod session;
 mod sink;

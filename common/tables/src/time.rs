@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use faucet_core::iso_8601::is_leap_second;
 use jiff::civil::{DateTime, Time};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
@@ -66,12 +67,6 @@ fn in_utc(text: &str) -> Result<DateTime, Misfit> {
         None if pieces.time_zone_annotation().is_some() => Err("it names a zone but no offset"),
         _ => Ok(local),
     }
-}
-
-fn is_leap_second(text: &str) -> bool {
-    let clock = text.split_once(['T', 't', ' ']).map_or(text, |(_, clock)| clock);
-    let whole = clock.bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b':');
-    whole.filter(u8::is_ascii_digit).skip(4).eq(*b"60")
 }
 
 fn check_places(nanoseconds: i32, digits: u32) -> Result<(), Misfit> {

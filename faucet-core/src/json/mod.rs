@@ -2,6 +2,7 @@
 //! which is both why steps are fast and why numbers keep their digits and keys their order.
 
 mod check;
+mod decimal;
 mod literal;
 mod scan;
 mod stops;
@@ -12,6 +13,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 pub use check::{Invalid, MAX_DEPTH};
+pub use decimal::Decimal;
 pub use literal::Literal;
 pub use scan::{Elements, Members};
 use serde_json::Value;

@@ -34,7 +34,7 @@ pub(super) struct Stops {
 }
 
 impl Stops {
-    /// [`plain_end`], for one text and an `at` that never falls.
+    /// [`plain_end`], for one text and an `at` that is not before the last answer.
     #[inline(always)]
     pub fn next(&mut self, text: &[u8], mut at: usize) -> usize {
         loop {
@@ -82,18 +82,19 @@ mod tests {
         fn blocks_agree_with_single_bytes(
             length in 0..200usize,
             marks in prop::collection::vec((0..200usize, any::<u8>()), 0..6),
-            stride in 1..80usize,
+            stride in 1..40usize,
         ) {
             let mut text = vec![b'a'; length];
             for (at, byte) in marks.into_iter().filter(|(at, _)| *at < length) {
                 text[at] = [byte, b'"', b'\\'][at % 3];
             }
             prop_assert_eq!(is_printable(&text), text.iter().all(|byte| (0x20..0x80).contains(byte)));
-            let mut stops = Stops::default();
-            for at in (0..=length).step_by(stride) {
+            let (mut stops, mut at) = (Stops::default(), 0);
+            while at <= length {
                 let plain = text[at..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' '));
                 let expected = at + plain.count();
                 prop_assert_eq!((stops.next(&text, at), plain_end(&text, at)), (expected, expected));
+                at = expected + stride;
             }
         }
     }

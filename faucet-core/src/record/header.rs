@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Text;
-use crate::json::{self, Composer, Json, Kind};
+use crate::json::{self, Composer, Decimal, Json, Kind};
 
 /// A header's value with its wire type, so that a relay or an archive changes nothing.
 /// Its stored form names the type: `{"i32": 7}`.
@@ -82,15 +82,9 @@ impl Header {
     }
 
     fn from_number(digits: &str) -> Self {
-        let significant = |number: &str| {
-            let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
-            mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
-        };
-        let exact = |float: &f64| {
-            float.is_finite() && significant(&float.to_string()) == significant(digits)
-        };
-        let float =
-            || digits.parse().ok().filter(|float| digits.contains(['.', 'e', 'E']) && exact(float));
+        let is_float = digits.contains(['.', 'e', 'E']);
+        let is_exact = || Decimal::new(digits.as_bytes()).survives_double();
+        let float = || digits.parse().ok().filter(|_| is_float && is_exact());
         match digits.parse() {
             Ok(integer) => Self::I64(integer),
             Err(_) => float().map_or_else(|| Self::String(digits.into()), Self::F64),

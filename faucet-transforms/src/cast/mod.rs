@@ -4,7 +4,7 @@ mod number;
 mod timestamp;
 
 use faucet_core::Check;
-use faucet_core::json::{self, Json, Kind};
+use faucet_core::json::{self, Decimal, Json, Kind};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 pub use number::DecimalSeparator;
@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use timestamp::Calendar;
 pub use timestamp::{DateOrder, EpochUnit};
 
-use crate::decimal::Decimal;
 use crate::edit::parse_paths;
 use crate::named_or_null;
 use crate::replace::{Convert, Converted, Replace};
@@ -129,7 +128,7 @@ impl Reader {
         match target {
             _ if text.is_empty() => Ok(Json::NULL.bytes().to_vec()),
             CastType::Int => Decimal::new(&number()?)
-                .to_integer()
+                .integer_text()
                 .ok_or_else(|| "is not a whole number; use the type float".to_owned()),
             CastType::Float => number().map(with_point),
             CastType::Bool => boolean(text).map(|word| word.as_bytes().to_vec()),

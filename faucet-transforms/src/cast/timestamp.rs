@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::sync::LazyLock;
 
-use faucet_core::json::{Json, Kind};
+use faucet_core::iso_8601::is_leap_second;
+use faucet_core::json::{Decimal, Json, Kind};
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
@@ -11,8 +12,6 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use regex::{Captures, Regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::decimal::Decimal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -158,8 +157,8 @@ fn counted(number: &str, unit: EpochUnit) -> Option<(DateTime, Option<Offset>)> 
         EpochUnit::Nanoseconds => 0,
         EpochUnit::SpreadsheetDays => return Some((spreadsheet_time(number)?, None)),
     };
-    let nanoseconds = Decimal::new(number.as_bytes()).shifted(places).to_integer()?;
-    let instant = Timestamp::from_nanosecond(str::from_utf8(&nanoseconds).ok()?.parse().ok()?);
+    let instant =
+        Timestamp::from_nanosecond(Decimal::new(number.as_bytes()).as_integer_times(places)?);
     Some((Offset::UTC.to_datetime(instant.ok()?), Some(Offset::UTC)))
 }
 
@@ -174,9 +173,9 @@ fn spreadsheet_time(number: &str) -> Option<DateTime> {
 fn iso_8601(text: &str) -> Option<(DateTime, Option<Offset>)> {
     let pieces = Pieces::parse(text).ok()?;
     let (time, offset) = (pieces.time().unwrap_or(Time::MIN), pieces.to_numeric_offset());
-    // The parser would turn a leap second into second 59, and "[Asia/Tokyo]" is no offset.
-    let is_altered = (time.second() == 59 && text.contains(":60"))
-        || (offset.is_none() && pieces.time_zone_annotation().is_some());
+    // "[Asia/Tokyo]" is no offset.
+    let is_altered =
+        is_leap_second(text) || (offset.is_none() && pieces.time_zone_annotation().is_some());
     (!is_altered).then(|| (pieces.date().to_datetime(time), offset))
 }
 

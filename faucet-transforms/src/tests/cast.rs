@@ -142,7 +142,7 @@ fn ambiguous_date_names_the_key_that_settles_it() {
 
 #[test]
 fn impossible_time_is_never_mended() {
-    let impossible = "2023-02-29|13/13/2024|2024-01-31 24:00|2016-12-31T23:59:60Z|1/31/2024 13:00 PM|\
+    let impossible = "2023-02-29|13/13/2024|2024-01-31 24:00|2016-12-31T23:59:60Z|20161231T235960Z|1/31/2024 13:00 PM|\
         2024-01-31T00:00:00.1234567891Z|2024-01-31 10:00 EST|2024-01-31T10:00[Asia/Tokyo]|soon";
     refuses("timestamp", json!({}), impossible, "not a date");
 }

@@ -1,19 +1,20 @@
 //! What the digits of a JSON number say, with no rounding on the way.
 
+use std::cmp::Ordering;
 use std::fmt::LowerExp;
 use std::iter::repeat_n;
 use std::str::FromStr;
 
 /// The value `0.DIGITS` times ten to the power of `point`.
 #[derive(Debug, Clone, Copy)]
-pub struct Number<'a> {
+pub struct Decimal<'a> {
     text: &'a [u8],
     /// From the first digit that is not zero to the last, with any decimal point between them.
     span: &'a [u8],
-    point: i64,
+    point: i128,
 }
 
-impl<'a> Number<'a> {
+impl<'a> Decimal<'a> {
     /// `text` is a valid JSON number.
     pub fn new(text: &'a [u8]) -> Self {
         let unsigned = text.strip_prefix(b"-").unwrap_or(text);
@@ -28,7 +29,7 @@ impl<'a> Number<'a> {
             return Self { text, span: b"", point: 0 };
         };
         let dot = mantissa.iter().position(|byte| *byte == b'.').unwrap_or(mantissa.len());
-        let point = dot as i64 - first as i64 + i64::from(first > dot) + exponent;
+        let point = exponent.saturating_add(dot as i128 - first as i128 + i128::from(first > dot));
         Self { text, span: &mantissa[first..=last], point }
     }
 
@@ -42,21 +43,58 @@ impl<'a> Number<'a> {
 
     /// The digits before the decimal point; negative for the zeros that follow it.
     pub fn whole_digits(self) -> i64 {
-        self.point
+        // Far beyond any type's range, and safe to add to.
+        self.point.clamp(-1 << 40, 1 << 40) as i64
     }
 
     /// The places that it needs after the decimal point; negative for the zeros before it.
     pub fn scale(self) -> i64 {
-        self.digit_count() - self.point
+        self.digit_count() - self.whole_digits()
     }
 
     pub fn is_zero(self) -> bool {
         self.span.is_empty()
     }
 
+    fn sign(self) -> i8 {
+        if self.is_zero() {
+            0
+        } else if self.text.starts_with(b"-") {
+            -1
+        } else {
+            1
+        }
+    }
+
+    pub fn compare(self, other: Self) -> Ordering {
+        let size = self.point.cmp(&other.point).then_with(|| self.digits().cmp(other.digits()));
+        self.sign().cmp(&other.sign()).then(if self.sign() < 0 { size.reverse() } else { size })
+    }
+
+    /// Appends a spelling that all equal numbers share.
+    pub fn write_canonical(self, out: &mut Vec<u8>) {
+        out.push(if self.sign() < 0 { b'-' } else { b'+' });
+        out.extend(self.digits());
+        out.push(b'e');
+        super::write(out, &self.point);
+    }
+
+    /// Its digits with no point or exponent. `None` if it has a fraction, or needs more than a
+    /// thousand zeros.
+    pub fn integer_text(self) -> Option<Vec<u8>> {
+        let mut text = Vec::new();
+        (-1000..=0).contains(&self.scale()).then(|| self.write_plain(&mut text))?;
+        Some(text)
+    }
+
+    /// The value times ten to the power of `places`, if that is a whole number in range.
+    pub fn as_integer_times(self, places: u8) -> Option<i128> {
+        Self { point: self.point.saturating_add(places.into()), ..self }.as_integer()
+    }
+
     pub fn as_integer(self) -> Option<i128> {
         let zeros = u32::try_from(-self.scale()).ok()?;
-        let sign = if self.text.starts_with(b"-") { -1 } else { 1 };
+        let sign = i128::from(self.sign());
         let push = |sum: i128, digit: u8| {
             sum.checked_mul(10)?.checked_add(sign * i128::from(digit - b'0'))
         };
@@ -76,7 +114,7 @@ impl<'a> Number<'a> {
     fn survives<F: FromStr + LowerExp + Into<f64> + Copy>(self) -> bool {
         let is_integer = self.text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
         let is_same = |printed: String| {
-            let printed = Number::new(printed.as_bytes());
+            let printed = Decimal::new(printed.as_bytes());
             printed.point == self.point && printed.digits().eq(self.digits())
         };
         let float = str::from_utf8(self.text).ok().and_then(|text| text.parse::<F>().ok());
@@ -89,7 +127,7 @@ impl<'a> Number<'a> {
     /// Appends it with no exponent. The caller has seen that its scale and size are bounded.
     pub fn write_plain(self, out: &mut Vec<u8>) {
         let zeros = |count: i64| repeat_n(b'0', count.max(0) as usize);
-        if self.text.starts_with(b"-") && !self.is_zero() {
+        if self.sign() < 0 {
             out.push(b'-');
         }
         let mut digits = self.digits();
@@ -97,22 +135,14 @@ impl<'a> Number<'a> {
         out.extend(digits.by_ref().take(self.point.max(0) as usize).chain(zeros(-self.scale())));
         if self.scale() > 0 {
             out.push(b'.');
-            out.extend(zeros(-self.point).chain(digits));
+            out.extend(zeros(-self.whole_digits()).chain(digits));
         }
     }
 }
 
-/// Whether a JSON number is plainly written and small enough for `BIGINT`, as most are.
-#[inline]
-pub fn is_short_integer(text: &[u8]) -> bool {
-    let digits = text.strip_prefix(b"-").unwrap_or(text);
-    digits.len() <= 18 && digits.iter().all(u8::is_ascii_digit)
-}
-
-/// Capped far beyond any type's range.
-fn exponent(text: &[u8]) -> i64 {
-    let digits = text.iter().filter(|byte| byte.is_ascii_digit());
-    let size = digits.fold(0, |sum, digit| (sum * 10 + i64::from(digit - b'0')).min(1 << 40));
+fn exponent(text: &[u8]) -> i128 {
+    let push = |sum: i128, digit: &u8| sum.saturating_mul(10).saturating_add((digit - b'0').into());
+    let size = text.iter().filter(|byte| byte.is_ascii_digit()).fold(0, push);
     if text.starts_with(b"-") { -size } else { size }
 }
 
@@ -122,7 +152,7 @@ mod tests {
 
     fn plain(text: &str) -> String {
         let mut out = Vec::new();
-        Number::new(text.as_bytes()).write_plain(&mut out);
+        Decimal::new(text.as_bytes()).write_plain(&mut out);
         String::from_utf8(out).unwrap()
     }
 
@@ -135,7 +165,7 @@ mod tests {
                 for text in [format!("{float}"), format!("{float:E}")] {
                     let rounded_integer = float.abs() > 1e15 && text != format!("{float:.0}");
                     let survives = text.contains(['.', 'E']) || !rounded_integer;
-                    assert_eq!(Number::new(text.as_bytes()).survives_double(), survives, "{text}");
+                    assert_eq!(Decimal::new(text.as_bytes()).survives_double(), survives, "{text}");
                     assert_eq!(plain(&text), float.to_string());
                 }
             }
@@ -144,7 +174,7 @@ mod tests {
 
     #[test]
     fn integers_are_exact_to_the_ends_of_their_range() {
-        let integer = |text: &str| Number::new(text.as_bytes()).as_integer();
+        let integer = |text: &str| Decimal::new(text.as_bytes()).as_integer();
         assert_eq!(integer(&i128::MIN.to_string()), Some(i128::MIN));
         assert_eq!(integer(&(i128::MAX as u128 + 1).to_string()), None);
         assert_eq!(["1.50e1", "-0.0", "0e999", "1200"].map(integer), [15, 0, 0, 1200].map(Some));
