@@ -54,7 +54,8 @@ pub struct Reading {
     pub value_format: ValueFormat,
     /// What to do with a body that is not in `value_format`. While unset it is a row error.
     pub on_decode_error: Option<OnDecodeError>,
-    /// Make each record an object with the body as `data`, beside the message's metadata.
+    /// Make each record an object with the body as `data`, beside the message's metadata. A
+    /// body that `auto` finds to be binary is base64, and adds `data_encoding`.
     pub include_metadata: bool,
 }
 

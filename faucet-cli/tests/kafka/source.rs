@@ -32,6 +32,21 @@ async fn record_arrives_with_its_bytes_and_headers() {
 }
 
 #[tokio::test]
+async fn tombstone_stays_one_and_an_empty_value_stays_empty() {
+    let bridge = Bridge::new().await;
+    let (kafka, copy) = (bridge.kafka, bridge.kafka.topic("copy").await);
+    kafka.produce(&bridge.topic, &["gone|".to_owned()], &["-K", "|", "-Z"]).await;
+    kafka.produce(&bridge.topic, &["empty|".to_owned()], &["-K", "|"]).await;
+    let source = node("kafka", consumer(kafka, &bridge.topic), json!({"mode": "static"}));
+    let sink = json!({"type": "kafka", "config": {"brokers": kafka.address, "topic": copy}});
+    bridge.faucet.run(pipeline(source, sink)).await.assert_success();
+    let mut seen = kafka.read(&copy).await;
+    seen.sort_by(|a, b| a.key.cmp(&b.key));
+    let seen = Vec::from_iter(seen.into_iter().map(|it| (it.key.unwrap(), it.is_tombstone)));
+    assert_eq!(seen, [(b"empty".to_vec(), false), (b"gone".to_vec(), true)]);
+}
+
+#[tokio::test]
 async fn metadata_is_included_and_an_undecodable_record_fails_alone() {
     let bridge = Bridge::new().await;
     let lines = ["a|{\"id\":1}", "b|not json", "c|{\"id\":3}"].map(str::to_owned);

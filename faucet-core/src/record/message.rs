@@ -17,6 +17,9 @@ pub struct Message {
     pub key: Option<Text>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub redelivered: bool,
+    /// A Kafka record that has no value, as against an empty one: it deletes its key.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tombstone: bool,
     pub properties: Properties,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headers: Option<Table>,

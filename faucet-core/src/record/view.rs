@@ -133,8 +133,18 @@ impl<'a> View<'a> {
         for name in names {
             self.metadata(name)?.unwrap_or(Header::Null).write_json(object.field(name));
         }
+        self.flag_base64(&mut object);
         object.end();
         Ok(self.record.with_json(out))
+    }
+
+    /// Adds `data_encoding` where only a guess made `data` base64, since text could read the same.
+    pub fn flag_base64(&self, object: &mut Composer<'_>) {
+        if self.record.body_format() == Some(ValueFormat::Auto)
+            && matches!(self.decoded(), Ok(Decoded::Bytes(_)))
+        {
+            json::write_str(object.field("data_encoding"), "base64");
+        }
     }
 
     fn decode(&self, Decoding { format, max_bytes }: Decoding) -> Result<Decoded<'a>, RowError> {
@@ -222,6 +232,17 @@ mod tests {
         assert_eq!(seen(b"hello", "utf-8").unwrap(), r#"{"data":"hello"}"#);
         assert_eq!(seen(b"", "").unwrap(), r#"{"data":""}"#);
         assert_eq!(seen(b"\xff\0", "").unwrap(), r#"{"data":"/wA="}"#);
+    }
+
+    #[test]
+    fn included_metadata_tells_base64_from_text_that_reads_the_same() {
+        let wrapped = |body: &'static [u8]| {
+            let decoding = Decoding { format: ValueFormat::Auto, max_bytes: 100 };
+            let record = Record::from_body(body.into(), decoding, Metadata::None, Position::row(1));
+            record.view().with_metadata_fields(&[]).unwrap().payload().clone()
+        };
+        assert_eq!(wrapped(b"/w=="), r#"{"data":"/w=="}"#);
+        assert_eq!(wrapped(b"\xff"), r#"{"data":"/w==","data_encoding":"base64"}"#);
     }
 
     #[test]

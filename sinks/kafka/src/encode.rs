@@ -17,7 +17,8 @@ const PROPERTY_HEADERS: usize = 17;
 
 pub struct Encoded<'a> {
     pub key: Option<Cow<'a, [u8]>>,
-    pub value: Cow<'a, [u8]>,
+    /// Unset for a tombstone.
+    pub value: Option<Cow<'a, [u8]>>,
     pub headers: Option<OwnedHeaders>,
     /// The bytes of all three.
     pub size: usize,
@@ -37,8 +38,9 @@ pub fn encode<'a>(
     let body = Body::new(view, format, config.value_field.as_ref())?;
     let Headers { list: headers, size, .. } = headers(config, view, body.content_type)?;
     let value = match schemas.value {
-        Some(id) => avro::framed(id, &body.bytes, config.avro_length_prefix).into(),
-        None => body.bytes,
+        _ if is_tombstone(view)? => None,
+        Some(id) => Some(avro::framed(id, &body.bytes, config.avro_length_prefix).into()),
+        None => Some(body.bytes),
     };
     let key = match (key(config, view)?, schemas.key) {
         (Some(key), Some(_)) if str::from_utf8(&key).is_err() => {
@@ -50,8 +52,13 @@ pub fn encode<'a>(
         (Some(key), Some(id)) => Some(avro::framed(id, &key, true).into()),
         (key, _) => key,
     };
-    let size = size + value.len() + key.as_deref().map_or(0, <[u8]>::len);
+    let size = size + [&key, &value].into_iter().flatten().map(|part| part.len()).sum::<usize>();
     Ok(Encoded { key, value, headers, size })
+}
+
+/// A step that gave it a body has made it an ordinary record.
+fn is_tombstone(view: &View<'_>) -> Result<bool, RowError> {
+    Ok(view.record().payload().is_empty() && view.message()?.is_some_and(|it| it.tombstone))
 }
 
 fn key<'a>(
@@ -65,7 +72,7 @@ fn key<'a>(
         return Ok(own.map(|key| Cow::Borrowed(&**key)));
     };
     let rendered = template.render(view, ErrorKind::Route);
-    match rendered.map_err(|error| RowError::new(error.kind, format!("key: {}", error.message)))? {
+    match rendered.map_err(|error| error.at("key"))? {
         Cow::Borrowed(text) => Ok(Some(text.as_bytes().into())),
         Cow::Owned(text) => Ok(Some(text.into_bytes().into())),
     }
@@ -99,9 +106,9 @@ fn headers<'a>(
         }
     }
     for (name, template) in &config.headers {
-        let value = template.to_header(view, ErrorKind::Encode).map_err(|error| {
-            RowError::new(error.kind, format!("header {name:?}: {}", error.message))
-        })?;
+        let value = template
+            .to_header(view, ErrorKind::Encode)
+            .map_err(|error| error.at(format_args!("header {name:?}")))?;
         let value = match value {
             // A float's own digits, which its header form would not keep.
             Header::F64(_) | Header::Array(_) | Header::Table(_) => {

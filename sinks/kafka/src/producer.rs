@@ -90,8 +90,8 @@ impl Producer {
     /// Queues row `id`. An error is its fate; otherwise that comes in a report.
     pub fn send(&self, id: usize, topic: &str, encoded: Encoded<'_>) -> Result<(), Fate> {
         let Encoded { key, value, headers, size } = encoded;
-        let mut record = BaseRecord::with_opaque_to(topic, id).payload(&*value);
-        (record.key, record.headers) = (key.as_deref(), headers);
+        let mut record = BaseRecord::with_opaque_to(topic, id);
+        (record.key, record.payload, record.headers) = (key.as_deref(), value.as_deref(), headers);
         self.client.send(record).map_err(|(error, _)| match error.rdkafka_error_code() {
             Some(Code::MessageSizeTooLarge) => too_large(format!(
                 "the record is {size} bytes with its key and headers, too large for Kafka; if the topic takes more than 1 MiB, raise message.max.bytes in extra_client_config"

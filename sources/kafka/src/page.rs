@@ -52,6 +52,7 @@ impl Page {
         let position = Position::new(&origin, polled.offset().unsigned_abs());
         let mut message = Message {
             key: polled.key().map(copied),
+            tombstone: polled.payload().is_none(),
             headers: headers_of(polled),
             ..Message::default()
         };

@@ -191,7 +191,8 @@ fn with_metadata(record: &Record) -> Result<Record, RowError> {
     let message::Decoded { message, application_properties } = message::decode(encoded)?;
     let mut out = Vec::with_capacity(record.payload().len() + 256);
     let mut object = Composer::object(&mut out);
-    record.view().decoded()?.write_json(object.field("data"));
+    let view = record.view();
+    view.decoded()?.write_json(object.field("data"));
     json::write(object.field("stream"), &record.position.origin.queue());
     json::write(object.field("offset"), &record.position.at);
     for name in METADATA_PROPERTIES {
@@ -199,6 +200,7 @@ fn with_metadata(record: &Record) -> Result<Record, RowError> {
     }
     json::write(object.field("durable"), &message.properties.delivery_mode.map(|mode| mode == 2));
     application_properties.write_json(object.field("application_properties"));
+    view.flag_base64(&mut object);
     object.end();
     Ok(record.with_json(out))
 }

@@ -45,6 +45,7 @@ pub struct Seen {
     pub offset: u64,
     pub key: Option<Vec<u8>>,
     pub value: Vec<u8>,
+    pub is_tombstone: bool,
     /// `name=value,…`, with `NULL` for a header that has no value.
     pub headers: String,
 }
@@ -136,7 +137,15 @@ impl Seen {
         let (partition, offset) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         // A length of -1 stands for null.
         let mut bytes = || Some(rest.split_off(..fields.next()?.parse::<usize>().ok()?)?.to_vec());
-        let (key, value) = (bytes(), bytes().unwrap_or_default());
-        Some(Self { partition, offset, key, value, headers: fields.next()?.to_owned() })
+        let (key, value) = (bytes(), bytes());
+        let (is_tombstone, value) = (value.is_none(), value.unwrap_or_default());
+        Some(Self {
+            partition,
+            offset,
+            key,
+            value,
+            is_tombstone,
+            headers: fields.next()?.to_owned(),
+        })
     }
 }
