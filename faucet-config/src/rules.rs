@@ -98,11 +98,9 @@ fn check_pipes(pipeline: &Pipeline, check: &mut Check) {
 }
 
 fn check_sinks(pipeline: &Pipeline, placed: &[Placed<'_>], findings: &mut Findings) {
-    let outputs = pipeline.outputs.iter().map(|output| (&output.sink, Some(output)));
-    let sinks = outputs.chain(pipeline.dlq.iter().map(|dlq| (&dlq.sink, None)));
-    for ((sink, output), placed) in sinks.zip(placed) {
+    for ((_, sink, upstream), placed) in pipeline.sinks().into_iter().zip(placed) {
         let mut check = Check::default();
-        sink.check(&pipeline.upstream(output), &mut check);
+        sink.check(&upstream, &mut check);
         with_config(&placed.node, |config| findings.adopt(config, check));
     }
 }
@@ -125,7 +123,7 @@ fn check_paths(sinks: &[Placed<'_>], findings: &mut Findings) {
 }
 
 pub fn is_stdout(path: &str) -> bool {
-    matches!(path, "-" | "/dev/stdout" | "/dev/fd/1")
+    matches!(path, "-" | "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1")
 }
 
 fn is_device(path: &str) -> bool {

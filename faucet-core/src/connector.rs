@@ -4,6 +4,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::policy::Seconds;
 use crate::{SinkConfig, SourceConfig, SourceFacts, TransformConfig};
 
 /// One `type` of a pipeline file. Its schema, reference page and starter text all come from here.
@@ -99,6 +100,13 @@ impl Check {
         self.errors.push(Finding { key: key.to_owned(), message: message.into() });
     }
 
+    /// A time limit of 0 would fail everything that it covers.
+    pub fn positive(&mut self, key: &str, time: Seconds) {
+        if time.0.is_zero() {
+            self.error(key, "it must be more than 0");
+        }
+    }
+
     pub fn warn(&mut self, key: &str, message: impl Into<String>) {
         self.warnings.push(Finding { key: key.to_owned(), message: message.into() });
     }
@@ -121,6 +129,11 @@ impl Upstream {
     /// Whether a delivered row may be missing from the next run's input.
     pub fn lets_go(&self) -> bool {
         self.sources.iter().any(|source| source.consumes || (source.rereadable && self.has_state))
+    }
+
+    /// Whether a sink that wrote to one of these URIs would feed its own input.
+    pub fn reads_any(&self, uris: &[String]) -> bool {
+        self.reads().any(|read| uris.iter().any(|uri| uri == read))
     }
 
     /// The URIs of everything that the sources read.

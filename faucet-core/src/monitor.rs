@@ -109,6 +109,12 @@ impl Monitor {
         self.0.links.subscribe()
     }
 
+    /// The run is over, in a process that may go on.
+    pub(crate) fn retire(&self) {
+        self.update(|links| links.fill(LinkState::Down));
+        self.0.queues.lock().expect("no holder panics").values().for_each(|queue| queue.up.set(0));
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         self.0.links.borrow().iter().all(|state| *state == LinkState::Up)
     }

@@ -193,7 +193,7 @@ impl MessageShape {
 }
 
 fn within(what: &str, name: &str, error: RowError) -> RowError {
-    RowError::new(error.kind, format!("{what} {name:?}: {}", error.message))
+    error.at(format_args!("{what} {name:?}"))
 }
 
 #[cfg(test)]

@@ -60,6 +60,11 @@ pub struct DeadLetters {
 }
 
 impl Input {
+    /// How errors name it.
+    pub fn title(&self) -> String {
+        title("source", &self.name)
+    }
+
     pub fn new(name: &str, source: impl SourceConfig) -> Self {
         Self {
             name: name.to_owned(),
@@ -82,6 +87,11 @@ impl Output {
     }
 }
 
+/// `sink "orders"`, or just `sink` where the file gave it no name.
+pub(crate) fn title(role: &str, name: &str) -> String {
+    if name == role { role.to_owned() } else { format!("{role} {name:?}") }
+}
+
 impl Pipeline {
     /// One source into one sink, with the default policy.
     pub fn linear(name: &str, source: impl SourceConfig, sink: impl SinkConfig) -> Self {
@@ -97,6 +107,16 @@ impl Pipeline {
     /// [`Control::summary`]. Each run needs a new `Control`.
     pub async fn run(&self, control: &Control) -> Result<()> {
         crate::engine::run(self, control).await
+    }
+
+    /// Each output's sink and then the DLQ's, with its title in errors and what lies in front of it.
+    pub fn sinks(&self) -> Vec<(String, &Arc<dyn SinkConfig>, Upstream)> {
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|output| (title("sink", &output.name), &output.sink, self.upstream(Some(output))));
+        let dlq = self.dlq.iter().map(|dlq| ("dlq".to_owned(), &dlq.sink, self.upstream(None)));
+        outputs.chain(dlq).collect()
     }
 
     /// What lies in front of an output, or with `None` in front of the DLQ.

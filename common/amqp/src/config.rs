@@ -81,10 +81,8 @@ impl ConnectionConfig {
         if self.host.as_ref().is_some_and(|host| host.contains(['/', '@'])) {
             check.error("host", "this looks like a URL; give it as url");
         }
-        if self.connect_timeout_secs.0.is_zero() {
-            check.error("connect_timeout_secs", "it must be more than 0");
-        }
-        self.auth.check(&self.tls, check);
+        check.positive("connect_timeout_secs", self.connect_timeout_secs);
+        self.auth.check(&self.servers().unwrap_or_default(), &self.tls, check);
         match self.servers() {
             Ok(servers) => self.tls.check(servers.iter().all(|server| server.tls), check),
             Err(problem) => check.error("url", problem),

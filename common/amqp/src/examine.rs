@@ -145,8 +145,7 @@ impl Examiner {
         self.connection.send_frames(&heading(exchange, 0, &self.connection)?);
         match self.ask(Request::Qos { prefetch: 1 }).await {
             Err(Failure::Broken(error)) => return Err(error),
-            // A topic permission depends on each row's key.
-            Err(Failure::Refused(refusal)) if !refusal.text.contains("access to topic") => {
+            Err(Failure::Refused(refusal)) if !refusal.is_topic_permission() => {
                 checkup.fail(Failure::Refused(refusal).explain(&what, |_| None));
             }
             _ => checkup.pass(format!("the user may {what}")),
@@ -184,11 +183,7 @@ fn holding(queue: &str, ready: u32) -> String {
 fn present(answer: Result<Reply, Failure>, what: &str) -> Result<Option<Reply>> {
     match answer {
         Ok(reply) => Ok(Some(reply)),
-        Err(Failure::Refused(Refusal { code: Refusal::NOT_FOUND, text }))
-            if text.starts_with("no ") =>
-        {
-            Ok(None)
-        }
+        Err(Failure::Refused(refusal)) if refusal.is_missing() => Ok(None),
         Err(failure) => Err(failure.explain(what, |_| None)),
     }
 }

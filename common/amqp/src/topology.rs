@@ -101,8 +101,7 @@ impl Failure {
             Self::Broken(error) => return error,
             Self::Refused(refusal) => refusal,
         };
-        // A queue whose node is down is also "not found", but it will be back.
-        if refusal.code == Refusal::NOT_FOUND && !refusal.text.starts_with("no ") {
+        if refusal.code == Refusal::NOT_FOUND && !refusal.is_missing() {
             return Error::connection(format!("cannot {what}: {refusal}"));
         }
         Error::fatal(advice(refusal.code).unwrap_or_else(|| {

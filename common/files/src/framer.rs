@@ -1,7 +1,7 @@
 //! Cuts text into rows, counting lines and keeping a fingerprint of all that came before.
 
 use std::hash::Hasher;
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
@@ -35,6 +35,18 @@ impl Cursor {
         if let Some(hasher) = &mut self.hasher {
             hasher.write(text);
         }
+    }
+
+    /// Passes over the next `length` bytes of `input`, or all that it has.
+    pub fn advance_over(&mut self, input: impl Read, length: u64) -> io::Result<()> {
+        let mut input =
+            BufReader::with_capacity(length.min(256 << 10) as usize, input.take(length));
+        while let block @ [_, ..] = input.fill_buf()? {
+            self.advance(block);
+            let size = block.len();
+            input.consume(size);
+        }
+        Ok(())
     }
 
     pub fn mark(&self) -> Mark {

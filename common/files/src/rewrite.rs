@@ -81,15 +81,8 @@ impl Snapshot {
     }
 
     fn checksum(&self) -> io::Result<u64> {
-        use std::hash::Hasher;
-        let mut bytes = io::BufReader::with_capacity(256 << 10, self.bytes()?);
-        let mut hasher = twox_hash::XxHash64::default();
-        while let piece @ [_, ..] = bytes.fill_buf()? {
-            hasher.write(piece);
-            let size = piece.len();
-            bytes.consume(size);
-        }
-        Ok(hasher.finish())
+        let mut cursor = crate::Cursor::fingerprinting();
+        cursor.advance_over(self.bytes()?, u64::MAX).map(|()| cursor.mark().xxh64)
     }
 }
 

@@ -145,6 +145,7 @@ fn canonical(name: &str) -> &str {
 impl Connection {
     pub fn check(&self, role: &Role, check: &mut Check) {
         self.brokers.check(check);
+        check.positive("connect_timeout_secs", self.connect_timeout_secs);
         self.tls.check(self.tls.enabled, check);
         let security = self.security();
         let is_fixed = |name| security.iter().chain(&role.fixed).any(|(fixed, _)| *fixed == name);

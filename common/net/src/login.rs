@@ -25,7 +25,10 @@ pub enum Login {
 }
 
 impl Auth {
-    pub fn check(&self, tls: &Tls, check: &mut Check) {
+    pub fn check(&self, servers: &[Server], tls: &Tls, check: &mut Check) {
+        if !matches!(self, Self::None) && servers.iter().any(|server| server.user.is_some()) {
+            check.warn("url", "its login has no effect, since auth gives one");
+        }
         if matches!(self, Self::External) && tls.client_cert_path.is_none() {
             check.error("auth", "external logs in with a client certificate; set tls.client_cert_path and tls.client_key_path");
         }

@@ -43,8 +43,13 @@ pub fn broken(server: &Server, error: &io::Error) -> Error {
     use AlertDescription as Alert;
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
     let cause = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature)) => {
+        Some(InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. })) => {
             "its certificate is not signed by a trusted authority; set tls.ca_cert_path to the right one".to_owned()
+        }
+        Some(InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. })) => {
+            // rustls gives each name as `DnsName("broker")` or `IpAddress(10.0.0.1)`.
+            let names = presented.iter().map(|name| name.split(['(', ')']).nth(1).unwrap_or(name));
+            format!("its certificate is not valid for name {:?}, only for [{}]; connect by one of those", server.host, Vec::from_iter(names).join(", "))
         }
         Some(InvalidCertificate(problem)) => format!("its certificate is not valid: {problem}"),
         Some(AlertReceived(Alert::CertificateRequired)) => {
@@ -62,7 +67,6 @@ pub fn broken(server: &Server, error: &io::Error) -> Error {
 fn plain(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::UnexpectedEof => "the other side closed it".to_owned(),
-        kind if error.raw_os_error().is_some() => kind.to_string(),
-        _ => error.to_string(),
+        _ => faucet_core::cause(error),
     }
 }

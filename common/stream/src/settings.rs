@@ -47,7 +47,7 @@ impl Endpoint {
             Ok(servers) => self.tls.check(servers.iter().all(|server| server.tls), check),
             Err(problem) => check.error("url", problem),
         }
-        self.auth.check(&self.tls, check);
+        self.auth.check(&self.servers().unwrap_or_default(), &self.tls, check);
     }
 
     /// A stream's URI on each server, with no secret in it.

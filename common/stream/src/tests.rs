@@ -1,20 +1,10 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use faucet_core::record::{Header, Message, Properties, Table, Text};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::decode_anything;
 use crate::message::{self, Encoder};
 use crate::protocol::{Compression, Entries, Entry, Frame, Publishing, Reader, take_frame};
-
-fn seeded() -> Config {
-    Config {
-        cases: 300,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}
 
 fn text() -> impl Strategy<Value = Text> {
     let known = ["x-exchange", "x-basic-type", "x-death", "/queues/a%20b", "60000", "007", ""];
@@ -107,7 +97,7 @@ fn delivery(data: &[u8], records: usize) -> Vec<u8> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(faucet_testkit::seeded(300))]
 
     #[test]
     fn any_message_reads_back_as_it_was(sent in any_message(), modern: bool, size in 0..600usize) {

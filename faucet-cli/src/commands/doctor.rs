@@ -57,20 +57,13 @@ impl Doctor {
 /// Starts all the checks at once, so that several silent servers cost one timeout.
 fn examine(loaded: &Loaded) -> Vec<(String, JoinHandle<Checkup>)> {
     let pipeline = &loaded.pipeline;
-    let named = |role: &str, name: &str| {
-        if name == role { role.to_owned() } else { format!("{role} {name:?}") }
-    };
     let warnings = loaded.warnings.iter().map(ToString::to_string).collect();
     let mut parts = vec![("config".to_owned(), Part::Config(warnings))];
     for input in &pipeline.inputs {
-        parts.push((named("source", &input.name), Part::Source(Arc::clone(&input.source))));
+        parts.push((input.title(), Part::Source(Arc::clone(&input.source))));
     }
-    for output in &pipeline.outputs {
-        let sink = Part::Sink(Arc::clone(&output.sink), pipeline.upstream(Some(output)));
-        parts.push((named("sink", &output.name), sink));
-    }
-    if let Some(dlq) = &pipeline.dlq {
-        parts.push(("dlq".to_owned(), Part::Sink(Arc::clone(&dlq.sink), pipeline.upstream(None))));
+    for (title, sink, upstream) in pipeline.sinks() {
+        parts.push((title, Part::Sink(Arc::clone(sink), upstream)));
     }
     if let Some(directory) = &pipeline.state {
         parts

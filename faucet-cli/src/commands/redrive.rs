@@ -59,7 +59,7 @@ impl Redrive {
         let triage = Arc::new(Mutex::new(Triage { route: route.clone(), homeless: 0 }));
         let queues = QueueNames::new(dead.connection.clone());
         let courier = Courier { route, queues, warning: Once::new() };
-        let mut pipeline = dead.pipeline_with_copies("redrive", courier);
+        let mut pipeline = dead.pipeline("redrive", courier);
         dead.ends(as_it_came).attach(&mut pipeline, triage.clone());
         (pipeline.limit, pipeline.limits.records_per_second) = (self.limit, self.rate);
         let summary = runner::run(&pipeline.into(), self.output).await?;

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use bytes::Bytes;
-use faucet_common_files::{Compression, Lines, Rewrite, cause, paths};
+use faucet_common_files::{Compression, Lines, Rewrite, paths};
 use faucet_core::policy::Limits;
 use faucet_core::record::{Decoding, Metadata, Origin, Position, ValueFormat};
 use faucet_core::{
     Ack, Batch, Error, Receipt, Record, Result, Sink, SinkConfig, SinkContext, Source,
-    SourceConfig, SourceContext, SourceFacts, async_trait,
+    SourceConfig, SourceContext, SourceFacts, async_trait, cause,
 };
 use tokio::task::block_in_place;
 

@@ -4,7 +4,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
-use faucet_common_amqp::wire::Refusal;
 use faucet_common_amqp::{ConnectionConfig, Failure};
 use faucet_core::Result;
 use faucet_core::record::Text;
@@ -54,8 +53,7 @@ impl QueueNames {
                     Err(Failure::Broken(error)) => return Err(error),
                     Err(Failure::Refused(refusal)) => {
                         connection.open_channel(CHANNEL).await?;
-                        // A queue whose node is down is also "not found".
-                        refusal.code != Refusal::NOT_FOUND || !refusal.text.starts_with("no ")
+                        !refusal.is_missing()
                     }
                 },
             };

@@ -46,24 +46,17 @@ impl DlqQueue {
     /// into the queue for a record that reaches the run's DLQ.
     pub fn ends(&self, restore: fn(&Record) -> Result<Record>) -> Ends {
         let name = Text::from(self.name.as_str());
-        let sink = self.publisher(move |record| {
+        let address = move |record: &Record| {
             let record = restore(record)?;
             Ok(addressed(&record, labelled(message_of(&record), &name), name.clone()))
-        });
+        };
+        let sink = Publisher { sink: self.sink(), address: Arc::new(address) };
         Ends { source: Arc::new(self.source()), sink: Arc::new(sink) }
     }
 
-    /// A pipeline on this broker, whose sink sends what `address` makes of each record.
-    pub fn pipeline(
-        &self,
-        name: &str,
-        address: impl Fn(&Record) -> Result<Record> + Send + Sync + 'static,
-    ) -> Pipeline {
-        Pipeline::linear(name, self.source(), self.publisher(address))
-    }
-
-    /// Like [`Self::pipeline`], but the `CC` and `BCC` that `address` leaves are published too.
-    pub fn pipeline_with_copies(&self, name: &str, address: impl Address) -> Pipeline {
+    /// A pipeline on this broker, whose sink sends what `address` makes of each record, with any
+    /// `CC` and `BCC` that it leaves.
+    pub fn pipeline(&self, name: &str, address: impl Address) -> Pipeline {
         let sink = RabbitmqSink { keeps_copies: true, ..self.sink() };
         Pipeline::linear(name, self.source(), Publisher { sink, address: Arc::new(address) })
     }
@@ -79,13 +72,6 @@ impl DlqQueue {
             bounds: Bounds { mode: Mode::Static, ..Bounds::default() },
             ..RabbitmqSource::default()
         }
-    }
-
-    fn publisher(
-        &self,
-        address: impl Fn(&Record) -> Result<Record> + Send + Sync + 'static,
-    ) -> Publisher {
-        Publisher { sink: self.sink(), address: Arc::new(address) }
     }
 }
 

@@ -116,6 +116,12 @@ async fn connector_is_created_updated_paused_resumed_restarted_and_deleted() {
 
     assert_eq!(server.call("DELETE", "/connectors/a").await.0, 204);
     assert_eq!(bridge.amqp.consumers("q").await, 0);
+    for gauge in ["faucet_connection_up", "faucet_source_up"] {
+        assert_eq!(
+            faucet_testkit::metric(server.port, gauge, &[("pipeline", "a")]).await,
+            Some(0.0)
+        );
+    }
     let missing = json!({"error_code": 404, "message": "Connector a not found"});
     assert_eq!(server.call("GET", "/connectors/a/status").await, (404, missing));
     let wrapped = json!({"name": "b", "config": config});

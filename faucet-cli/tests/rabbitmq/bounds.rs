@@ -113,3 +113,17 @@ async fn preview_shows_messages_and_takes_none() {
     }
     assert_ids(&rig.amqp.drain_ids("in").await, 1..=50);
 }
+
+#[tokio::test]
+async fn stream_queue_ends_on_idle_from_an_offset_and_is_named_without_one() {
+    let rig = Rig::new(QueueKind::Stream).await;
+    rig.amqp.publish("in", rows(1..=3)).await;
+    let mut run = rig.faucet.start(rig.draining(json!({"queue": "in"})));
+    run.until_logged("has 3 messages ready and sends none").await;
+    run.terminate().await.assert_success();
+
+    let from_first = json!({"x-stream-offset": "first"});
+    let source = json!({"queue": "in", "idle_timeout_secs": 1, "consumer_arguments": from_first});
+    rig.faucet.run(rig.draining(source)).await.assert_success();
+    assert_ids(&rig.faucet.ids("out.jsonl"), 1..=3);
+}

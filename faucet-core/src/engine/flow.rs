@@ -238,7 +238,7 @@ impl Built {
     fn apply(&self, record: &Record, results: &mut Vec<Record>) -> Result<(), RowError> {
         self.transform.apply(record, results).map_err(|error| {
             results.clear();
-            RowError::new(error.kind, format!("{}: {}", self.kind, error.message))
+            error.at(&self.kind)
         })
     }
 }

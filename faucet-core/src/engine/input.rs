@@ -154,7 +154,7 @@ impl Reader {
     /// Counts the rows as read, and returns their size.
     fn count(&self, rows: &[Row], dropped: usize) -> usize {
         self.run.counts().read.add(rows.len() + dropped);
-        self.run.counts().dropped.add(dropped);
+        self.disposal.count_skipped(dropped);
         let same_origin = |a: &Row, b: &Row| {
             Arc::ptr_eq(&record_of(a).position.origin, &record_of(b).position.origin)
         };

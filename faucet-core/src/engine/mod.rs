@@ -76,6 +76,7 @@ pub async fn run(pipeline: &Pipeline, control: &Control) -> Result<()> {
         () = abandon_when_overdue(control) => run.fail_also(Error::fatal("a connector did not close in time; some rows may be delivered again")),
     }
     control.0.opened.store(false, Relaxed);
+    monitors.inputs.iter().chain(&monitors.sinks).for_each(Monitor::retire);
     control.0.span.lock().expect("no holder panics").1 = Some(Instant::now());
     run.failure().map_or(Ok(()), Err)
 }
@@ -101,11 +102,7 @@ fn check(pipeline: &Pipeline) -> Result<()> {
         pipeline.outputs.iter().flat_map(|output| output.when.iter().chain(&output.steps));
     steps.chain(branch_steps).for_each(|step| step.transform.check(&mut check));
     pipeline.inputs.iter().for_each(|input| input.source.check(&mut check));
-    pipeline
-        .outputs
-        .iter()
-        .for_each(|output| output.sink.check(&pipeline.upstream(Some(output)), &mut check));
-    pipeline.dlq.iter().for_each(|dlq| dlq.sink.check(&pipeline.upstream(None), &mut check));
+    pipeline.sinks().iter().for_each(|(_, sink, upstream)| sink.check(upstream, &mut check));
     let errors: Vec<String> =
         check.errors.iter().map(|error| format!("{}: {}", error.key, error.message)).collect();
     if errors.is_empty() { Ok(()) } else { Err(Error::config(errors.join("\n"))) }
@@ -125,11 +122,6 @@ impl Monitors {
     }
 }
 
-/// `sink "orders"`, or just `sink` where the file gave it no name.
-fn named(role: &str, name: &str) -> String {
-    if name == role { role.to_owned() } else { format!("{role} {name:?}") }
-}
-
 /// Opens the sinks, and only then the sources: a consumer that starts in vain spends deliveries.
 /// Returns whether all are open; they are not if the run was stopped meanwhile.
 async fn open(
@@ -147,20 +139,9 @@ async fn open(
         state.as_ref().map(|file| file.node(format!("{role}:{}", monitor.name())))
     };
     let stop = &run.control.0.stop;
-    let outputs = pipeline
-        .outputs
-        .iter()
-        .map(|output| (named("sink", &output.name), &output.sink, Some(output)));
-    let dlq = pipeline.dlq.iter().map(|dlq| ("dlq".to_owned(), &dlq.sink, None));
-    let sinks: Vec<_> = outputs.chain(dlq).collect();
-    for ((title, config, output), monitor) in sinks.into_iter().zip(&monitors.sinks) {
-        let state = state_of(if output.is_some() { "sink" } else { "dlq" }, monitor);
-        let context = SinkContext {
-            upstream: pipeline.upstream(output),
-            limits: run.limits,
-            state,
-            monitor: monitor.clone(),
-        };
+    for ((title, config, upstream), monitor) in pipeline.sinks().into_iter().zip(&monitors.sinks) {
+        let state = state_of(if upstream.is_dlq { "dlq" } else { "sink" }, monitor);
+        let context = SinkContext { upstream, limits: run.limits, state, monitor: monitor.clone() };
         let Some(sink) = stop.run_until_cancelled(config.open(context)).await else {
             return Ok(false);
         };
@@ -168,7 +149,7 @@ async fn open(
         nodes.push(Node::Sink(title, sink));
     }
     for (input, monitor) in pipeline.inputs.iter().zip(&monitors.inputs) {
-        let title = named("source", &input.name);
+        let title = input.title();
         let context = SourceContext {
             stop: run.stop_reading.clone(),
             limit: pipeline.limit,

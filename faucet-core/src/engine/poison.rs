@@ -31,6 +31,7 @@ pub struct Disposal {
     action: Action,
     dlq: Option<DeadLetterQueue>,
     disposed: Counter,
+    skipped: Counter,
     dead_letters: [Counter; ErrorKind::ALL.len()],
     /// Each kind is logged once, since a bad input can fail a million times.
     logged: [bool; ErrorKind::ALL.len()],
@@ -48,12 +49,15 @@ impl Disposal {
             Action::Drop => "drop",
             Action::Fail => "fail",
         };
+        let rows = |action| {
+            monitor.counter("faucet_resilience_poison_rows_total", Some(("action", action)))
+        };
         Self {
             run: Arc::clone(run),
             action,
             dlq,
-            disposed: monitor
-                .counter("faucet_resilience_poison_rows_total", Some(("action", action_name))),
+            disposed: rows(action_name),
+            skipped: rows("drop"),
             dead_letters: by_kind(monitor, "faucet_sink_dlq_records_total"),
             logged: Default::default(),
         }
@@ -78,13 +82,20 @@ impl Disposal {
                     }
                     _ => letters.push(self.letter(failure)),
                 },
-                (_, None) => {
-                    self.leave(&failure, "add pipeline.dlq to set such rows aside and go on")
-                }
+                (_, None) => self.leave(
+                    &failure,
+                    "add pipeline.dlq to set such rows aside and go on (with ingest, --dlq FILE)",
+                ),
                 (Action::Fail, Some(_)) => self.leave(&failure, "resilience.poison.action is fail"),
             }
         }
         self.send_to_dlq(letters);
+    }
+
+    /// Counts rows that a source left out because the user asked it to.
+    pub fn count_skipped(&self, rows: usize) {
+        self.run.counts().dropped.add(rows);
+        self.skipped.increment(rows as u64);
     }
 
     /// Hands rows to the DLQ's sink as they are. With no DLQ they stay at their source.
@@ -116,7 +127,7 @@ impl Disposal {
 
     fn log_first(&mut self, failure: &Failure, fate: &str) {
         if !std::mem::replace(&mut self.logged[failure.error.kind as usize], true) {
-            tracing::warn!("{failure}; {fate}, as further such rows will be without a log line");
+            tracing::warn!("{failure}; {fate}; more rows like it will not be logged");
         }
     }
 }
@@ -124,7 +135,7 @@ impl Disposal {
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if let (Stage::Sink, Some(sink)) = (self.place.stage, &self.place.sink) {
-            write!(f, "{}: ", super::named("sink", sink))?;
+            write!(f, "{}: ", crate::pipeline::title("sink", sink))?;
         }
         let position = self.leg.record.position.to_string();
         // A source's own message may name the position already.

@@ -13,6 +13,11 @@ use jaq_json::Val;
 
 use crate::failed;
 
+#[cfg(panic = "abort")]
+compile_error!(
+    "jq stops a runaway program by unwinding; remove panic = \"abort\" from the profile"
+);
+
 /// The terms that a program may evaluate for any record, and for each of its bytes besides.
 const BASE_TERMS: usize = 10_000_000;
 const TERMS_A_BYTE: usize = 100;

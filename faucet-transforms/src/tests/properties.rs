@@ -4,7 +4,6 @@ use indexmap::IndexMap;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -77,12 +76,7 @@ fn spelled(units: i128, shift: usize) -> String {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 400,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(faucet_testkit::seeded(400))]
 
     #[test]
     fn steps_at_a_path_change_only_that_value(input in record(), (keys, text) in path()) {
@@ -153,8 +147,7 @@ proptest! {
 
 #[test]
 fn jq_keeps_the_digits_and_order_of_what_it_does_not_target() {
-    let config =
-        Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = faucet_testkit::seeded(256);
     let jq = step("jq", json!({"program": "del(.a), (.b = [.]), with_entries(.), walk(.)"}));
     let run = proptest::test_runner::TestRunner::new(config).run(&record(), |input| {
         let without = input.update(&["a".to_owned()], &|_| None).unwrap();

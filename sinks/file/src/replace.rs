@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 
-use faucet_common_files::{cause, invalid, paths};
+use faucet_common_files::{invalid, paths};
 use faucet_core::state::sync_parent;
-use faucet_core::{SourceFacts, Upstream};
+use faucet_core::{SourceFacts, Upstream, cause};
 
 use crate::encoder::{Encoder, Group};
 use crate::names::Names;

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io;
 use std::sync::{Arc, mpsc};
 
-use faucet_common_files::{cause, paths};
+use faucet_common_files::paths;
 use faucet_core::{
     Ending, Error, Outcome, Pace, Receipt, Record, Reporter, Result, Sink, Upstream, async_trait,
+    cause,
 };
 use tokio::sync::oneshot;
 

@@ -152,8 +152,7 @@ impl KafkaSinkConfig {
     /// Why no record may go to this topic, as far as can be told offline.
     pub(crate) fn check_topic(&self, topic: &str, upstream: &Upstream) -> Result<(), String> {
         check_topic_name(topic)?;
-        let uris = self.connection.brokers.uris(topic);
-        match upstream.reads().any(|read| uris.iter().any(|uri| uri == read)) {
+        match upstream.reads_any(&self.connection.brokers.uris(topic)) {
             true => Err(format!("topic {topic:?} is this pipeline's own input; write to another")),
             false => Ok(()),
         }
@@ -206,9 +205,7 @@ impl SinkConfig for KafkaSinkConfig {
                 check.warn("topic_map", format!("no source names the queue {queue:?}"));
             }
         }
-        if self.publish_timeout_secs.0.is_zero() {
-            check.error("publish_timeout_secs", "it must be more than 0");
-        }
+        check.positive("publish_timeout_secs", self.publish_timeout_secs);
     }
 
     async fn examine(&self, _: &Upstream, checkup: &mut Checkup) -> Result<()> {

@@ -100,12 +100,11 @@ mod tests {
     use std::task::{Context, Poll, Waker};
 
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(faucet_testkit::seeded(256))]
 
         #[test]
         fn only_rows_confirmed_before_the_break_are_delivered(

@@ -21,7 +21,7 @@ use crate::url::Address;
 const PIECE_BYTES: usize = 128 << 10;
 
 /// A commit that is not yet on disk must not be acknowledged, whatever the server's default is.
-const SESSION: &str = "SET standard_conforming_strings = on;
+const SESSION: &str = "SET standard_conforming_strings = on; SET client_min_messages = warning;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 

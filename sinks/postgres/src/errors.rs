@@ -25,8 +25,8 @@ pub fn on_connecting(server: &Server, error: &tokio_postgres::Error) -> Error {
     }
     match (cause.downcast_ref::<io::Error>(), &*cause.to_string()) {
         (Some(io), _) if io.kind() == io::ErrorKind::InvalidData => broken(server, io),
-        (Some(io), text) => {
-            let why = io.raw_os_error().map_or_else(|| text.to_owned(), |_| io.kind().to_string());
+        (Some(io), _) => {
+            let why = faucet_core::cause(io);
             Error::connection(format!(
                 "cannot reach {server}: {why}; check the address, and that Postgres is running"
             ))

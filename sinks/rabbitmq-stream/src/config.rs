@@ -85,7 +85,7 @@ impl StreamSinkConfig {
     }
 
     pub(crate) fn would_feed(&self, stream: &str, upstream: &Upstream) -> bool {
-        self.endpoint.uris(stream).iter().any(|uri| upstream.reads().any(|read| read == uri))
+        upstream.reads_any(&self.endpoint.uris(stream))
     }
 
     fn check_destination(&self, upstream: &Upstream, check: &mut Check) {
@@ -144,9 +144,7 @@ impl SinkConfig for StreamSinkConfig {
         if self.compression != Compression::None && self.sub_entry_size == 1 {
             check.error("compression", "it needs a sub_entry_size above 1");
         }
-        if self.publish_timeout_secs.0.is_zero() {
-            check.error("publish_timeout_secs", "it must be above 0");
-        }
+        check.positive("publish_timeout_secs", self.publish_timeout_secs);
     }
 
     fn needs_ids(&self) -> bool {

@@ -156,7 +156,6 @@ mod tests {
     use std::task::{Context, Poll, Waker};
 
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -169,7 +168,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(faucet_testkit::seeded(256))]
 
         #[test]
         fn row_is_delivered_only_if_confirmed_and_always_if_all_are(

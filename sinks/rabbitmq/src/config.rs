@@ -137,9 +137,7 @@ impl RabbitmqSink {
                 check,
             );
         }
-        if self.publish_timeout_secs.0.is_zero() {
-            check.error("publish_timeout_secs", "it must be more than 0");
-        }
+        check.positive("publish_timeout_secs", self.publish_timeout_secs);
         if !self.confirm {
             check.warn(
                 "confirm",
@@ -186,7 +184,7 @@ impl RabbitmqSink {
         }
         let destinations =
             fixed_key.map(|queue| self.connection.queue_uris(queue)).unwrap_or_default();
-        if upstream.reads().any(|read| destinations.iter().any(|written| written == read)) {
+        if upstream.reads_any(&destinations) {
             check.error("routing_key", "the pipeline reads this same queue, so it would feed its own input; publish to another");
         }
     }

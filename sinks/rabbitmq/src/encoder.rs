@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use faucet_common_amqp::ExchangeKind;
-use faucet_common_amqp::wire::{Oversize, Publish};
+use faucet_common_amqp::wire::Publish;
 use faucet_core::record::{Header, Message, Origin, View};
 use faucet_core::{Error, ErrorKind, Record, Result, RowError, Template};
 
@@ -64,11 +64,7 @@ impl Encoder {
     }
 
     fn route<'a>(&'a self, view: &'a View<'_>) -> Result<(Cow<'a, str>, Cow<'a, [u8]>), RowError> {
-        let about = |what: &'static str| {
-            move |error: RowError| {
-                RowError::new(error.kind, format!("no {what}: {}", error.message))
-            }
-        };
+        let about = |what: &'static str| move |error: RowError| error.at(format_args!("no {what}"));
         let exchange =
             self.config.exchange.render(view, ErrorKind::Route).map_err(about("exchange"))?;
         let key = match &self.routing_key {
@@ -138,12 +134,8 @@ impl Encoder {
             body_bytes: body.bytes.len(),
         };
         publish.encode(out, self.frame_max).map_err(|oversize| {
-            let in_route =
-                matches!(oversize, Oversize::Name { what: "routing key" | "exchange name", .. });
-            RowError::new(
-                if in_route { ErrorKind::Route } else { ErrorKind::TooLarge },
-                oversize.to_string(),
-            )
+            let kind = if oversize.is_in_route() { ErrorKind::Route } else { ErrorKind::TooLarge };
+            RowError::new(kind, oversize.to_string())
         })?;
         let templated = config.exchange.as_fixed().is_none().then_some(exchange);
         let mut risks = Risks::of(body.bytes.len(), templated, &message);

@@ -137,7 +137,7 @@ impl Publisher {
                     }
                     self.tracker.add(rows, reporter, Instant::now().into_std());
                 }
-                event = self.connection.next() => self.handle(event?).await?,
+                event = self.connection.next() => self.handle(event?)?,
                 () = sleep_until(wake.unwrap_or(now)), if wake.is_some() => {}
             }
         }
@@ -167,30 +167,23 @@ impl Publisher {
         Ok(Some(overdue.min(silent_since.max(self.probed_at) + PROBE_AFTER)))
     }
 
-    async fn handle(&mut self, event: Event) -> Result<()> {
+    fn handle(&mut self, event: Event) -> Result<()> {
         let now = Instant::now();
         match event {
-            Event::On(_, incoming) => self.receive(incoming, now).await?,
+            Event::On(_, incoming) => self.receive(incoming, now)?,
             Event::Flushed if self.config.confirm => {}
             Event::Flushed => {
-                self.receive(
-                    Incoming::Reply(Reply::Confirm {
-                        tag: u64::MAX,
-                        multiple: true,
-                        accepted: true,
-                    }),
-                    now,
-                )
-                .await?
+                let all = Reply::Confirm { tag: u64::MAX, multiple: true, accepted: true };
+                self.receive(Incoming::Reply(all), now)?
             }
         }
         while let Some((_, incoming)) = self.connection.next_buffered()? {
-            self.receive(incoming, now).await?;
+            self.receive(incoming, now)?;
         }
         Ok(())
     }
 
-    async fn receive(&mut self, incoming: Incoming, now: Instant) -> Result<()> {
+    fn receive(&mut self, incoming: Incoming, now: Instant) -> Result<()> {
         match incoming {
             Incoming::Message { route, properties, body } => {
                 if !self.tracker.returned(Returned::new(&route, properties, body)) {

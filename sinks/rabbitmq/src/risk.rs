@@ -156,7 +156,7 @@ impl Experience {
 /// A topic permission depends on the row's key; any other 403 or 404 is about the exchange.
 pub fn is_about_the_exchange(refusal: &Refusal) -> bool {
     refusal.code == Refusal::NOT_FOUND
-        || (refusal.code == Refusal::FORBIDDEN && !refusal.text.contains("access to topic"))
+        || (refusal.code == Refusal::FORBIDDEN && !refusal.is_topic_permission())
 }
 
 fn too_large(bytes: usize, limit: usize) -> RowError {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
 use std::num::NonZeroU64;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -65,14 +65,7 @@ impl Seal {
 
     fn hash_to(&mut self, offset: u64) -> io::Result<()> {
         let wanted = offset.saturating_sub(self.hashed.mark().offset);
-        let mut bytes =
-            BufReader::with_capacity(wanted.min(256 << 10) as usize, (&self.file).take(wanted));
-        while let block @ [_, ..] = bytes.fill_buf()? {
-            self.hashed.advance(block);
-            let size = block.len();
-            bytes.consume(size);
-        }
-        Ok(())
+        self.hashed.advance_over(&self.file, wanted)
     }
 }
 

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use faucet_common_files::{Boundary, End, Format, Framer, Input, Mark, archive, cause, read_text};
+use faucet_common_files::{Boundary, End, Format, Framer, Input, Mark, archive, read_text};
 use faucet_core::policy::Limits;
-use faucet_core::{Error, Result, Row};
+use faucet_core::{Error, Result, Row, cause};
 use tokio_util::sync::CancellationToken;
 
 use crate::FileSourceConfig;

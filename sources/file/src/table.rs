@@ -115,7 +115,8 @@ impl Table {
         out.push(b'}');
         if count != self.width && count != self.keys.len() {
             return Err(format!(
-                "the row has {count} cells and the first has {}; mend it, or check csv.delimiter and csv.skip_rows",
+                "the row has {count} {} and the first has {}; mend it, or check csv.delimiter and csv.skip_rows",
+                if count == 1 { "cell" } else { "cells" },
                 self.width
             ));
         }

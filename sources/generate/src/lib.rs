@@ -4,13 +4,13 @@ mod field;
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use fastrand::Rng;
 use faucet_core::json::{self, Composer, Json};
 use faucet_core::record::Position;
 use faucet_core::{
     Ack, Batch, Check, Checkup, Descriptor, Record, Result, Source, SourceConfig, SourceContext,
+    async_trait,
 };
 pub use field::Field;
 use field::Maker;

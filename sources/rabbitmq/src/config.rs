@@ -26,7 +26,8 @@ pub struct RabbitmqSource {
     pub declare_queue: Option<bool>,
     /// Whether a declared queue survives a broker restart.
     pub queue_durable: bool,
-    /// A declared queue's type: the vhost's default unless set.
+    /// A declared queue's type: the vhost's default unless set. Read a `stream` with the source
+    /// `rabbitmq_stream`.
     pub queue_type: Option<QueueType>,
     /// A declared queue's arguments, such as `x-max-length`.
     pub queue_arguments: Arguments,
@@ -179,6 +180,11 @@ impl RabbitmqSource {
         })
     }
 
+    /// A stream's depth never falls, so it says nothing of what is left to read.
+    pub(crate) fn reads_streams(&self) -> bool {
+        self.consumer_arguments.0.contains_key("x-stream-offset")
+    }
+
     pub(crate) fn check_keys(&self, check: &mut Check) {
         self.connection.check(check);
         self.reading.check(check);
@@ -210,6 +216,14 @@ impl RabbitmqSource {
             } else if !seen.insert(name) {
                 check.error(&key, format!("queue {name:?} is listed twice"));
             }
+        }
+        if self.consumer_mode == ConsumerMode::Shared
+            && self.max_queues_per_task != Self::default().max_queues_per_task
+        {
+            check.warn(
+                "max_queues_per_task",
+                "it has no effect: in shared mode each task reads every queue",
+            );
         }
         let (fewest, most) = (self.fewest_tasks(), self.queue_names().len());
         if self.consumer_mode == ConsumerMode::Dedicated

@@ -23,6 +23,7 @@ pub const LANDING_TIME: Duration = Duration::from_secs(1);
 /// How long a queue may still seem to exist after its consumers are told that it is deleted.
 const DELETION_TIME: Duration = Duration::from_secs(1);
 const ANSWER_INTERVAL: Duration = Duration::from_millis(10);
+const PASSED_OVER_AFTER: Duration = Duration::from_secs(2);
 const BACKLOG: usize = 1000;
 /// A probe's answer can overtake a delivery that is on its way, but not the next probe's too.
 const QUIET_PROBES: u32 = 2;
@@ -74,6 +75,7 @@ pub struct Consumer {
     probe: Option<Probe>,
     quiet_probes: u32,
     ready: usize,
+    was_passed_over: bool,
     active_at: Instant,
     answered_at: Instant,
     not_before: Instant,
@@ -94,6 +96,7 @@ impl Consumer {
             probe: None,
             quiet_probes: 0,
             ready: 0,
+            was_passed_over: false,
             active_at: Instant::now(),
             answered_at: Instant::now(),
             not_before: Instant::now(),
@@ -174,6 +177,7 @@ impl Consumer {
 
     pub fn probed(&mut self, ready: u32, shared: &Shared) {
         let Some(probe) = self.probe.take() else { return };
+        let ready = if shared.config.reads_streams() { 0 } else { ready };
         self.ready = ready as usize;
         self.quiet_probes = if probe.quiet { self.quiet_probes.saturating_add(1) } else { 0 };
         let nothing_to_take = ready == 0 || shared.quota().is_met_for(self.queue);
@@ -182,6 +186,16 @@ impl Consumer {
         } else {
             shared.busy();
         }
+    }
+
+    /// Whether it has just become clear that the queue keeps its ready messages from this consumer.
+    pub fn is_newly_passed_over(&mut self) -> bool {
+        let is_passed_over = self.phase == Phase::Consuming
+            && self.ready > 0
+            && self.held.unacked() == 0
+            && self.quiet_probes >= QUIET_PROBES
+            && self.active_at.elapsed() > PASSED_OVER_AFTER;
+        is_passed_over && !std::mem::replace(&mut self.was_passed_over, true)
     }
 
     /// When settled deliveries that are being gathered must be answered. Each answer is a write to

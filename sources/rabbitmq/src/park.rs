@@ -3,7 +3,7 @@
 //! Each run that fails while holding a message spends one of its deliveries, and at the limit,
 //! 20 by default, the broker drops it. So a failing run moves those near the limit aside.
 
-use faucet_common_amqp::wire::{Incoming, Publish, Refusal, Reply, Request};
+use faucet_common_amqp::wire::{Incoming, Publish, Reply, Request};
 use faucet_common_amqp::{Connection, Event, Failure, Queue, QueueType};
 use faucet_core::record::{Header, Message, Table, Text};
 use faucet_core::{Error, Record, Result};
@@ -80,7 +80,7 @@ async fn prepare(connection: &mut Connection, name: &str) -> Result<()> {
     connection.open_channel(CHANNEL).await?;
     match connection.queue_depth(CHANNEL, name).await {
         Ok(_) => {}
-        Err(Failure::Refused(Refusal { code: Refusal::NOT_FOUND, .. })) => {
+        Err(Failure::Refused(refusal)) if refusal.is_missing() => {
             // Replicated like the queue that they come from, but with no limit. Before 4.0 there
             // is none by default, and no way to write "none".
             let no_limit = (connection.major_version() >= 4)

@@ -155,7 +155,13 @@ impl Session {
 
 /// The error for a queue that was there before.
 pub fn explain_mid_run(failure: Failure, queue: &str) -> Error {
-    explain(failure, queue, format!("queue {queue:?} was deleted"))
+    explain(
+        failure,
+        queue,
+        format!(
+            "queue {queue:?} was deleted; create it and run again, or set on_queue_failure: skip_and_continue to wait for it"
+        ),
+    )
 }
 
 fn explain(failure: Failure, queue: &str, missing: String) -> Error {

@@ -257,7 +257,13 @@ impl Task {
             }
             Incoming::Reply(Reply::Queue { ready }) => {
                 consumer.probed(ready, shared);
-                shared.context.monitor.queue(&shared.queues[consumer.queue]).lag.set(ready);
+                let name = &shared.queues[consumer.queue];
+                shared.context.monitor.queue(name).lag.set(ready);
+                if consumer.is_newly_passed_over() {
+                    tracing::warn!(
+                        "queue {name:?} has {ready} messages ready and sends none: another consumer is its active one, or it is a stream, which the source rabbitmq_stream reads"
+                    );
+                }
             }
             Incoming::Reply(Reply::ConsumerLost) => consumer.dismissed(shared),
             Incoming::Reply(Reply::Cancelled) => consumer.ended(shared),

@@ -115,8 +115,8 @@ impl Publish<'_> {
     fn put_frames(&self, out: &mut BytesMut, frame_max: usize) -> Result<(), Oversize> {
         put_frame(out, (METHOD, self.channel), frame_max, |out| {
             [BASIC, PUBLISH, 0].into_iter().for_each(|word| out.put_u16(word));
-            put_short_string(out, "exchange name", self.exchange)?;
-            put_short_string(out, "routing key", self.routing_key)?;
+            put_short_string(out, Oversize::EXCHANGE, self.exchange)?;
+            put_short_string(out, Oversize::ROUTING_KEY, self.routing_key)?;
             out.put_u8(self.mandatory.into());
             Ok(())
         })?;

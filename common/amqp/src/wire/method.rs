@@ -284,6 +284,16 @@ impl Refusal {
     pub const NOT_ALLOWED: u16 = 530;
     pub const INTERNAL_ERROR: u16 = 541;
 
+    /// There is no such thing. A queue whose node is down is also "not found", but it will be back.
+    pub fn is_missing(&self) -> bool {
+        self.code == Self::NOT_FOUND && self.text.starts_with("no ")
+    }
+
+    /// It depends on a message's routing key, not on its exchange alone.
+    pub fn is_topic_permission(&self) -> bool {
+        self.text.contains("access to topic")
+    }
+
     fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
         let (code, text) = (input.try_get_u16()?, short_string(input)?.to_string());
         // The text starts with the code's name, as in "NOT_FOUND - no queue 'q'".

@@ -33,6 +33,16 @@ pub enum Oversize {
     Frame { bytes: usize, frame_max: usize },
 }
 
+impl Oversize {
+    const EXCHANGE: &str = "exchange name";
+    const ROUTING_KEY: &str = "routing key";
+
+    /// It is about where a message goes, not about the message.
+    pub fn is_in_route(&self) -> bool {
+        matches!(self, Self::Name { what: Self::EXCHANGE | Self::ROUTING_KEY, .. })
+    }
+}
+
 impl fmt::Display for Oversize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

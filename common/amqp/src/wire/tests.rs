@@ -1,6 +1,5 @@
 use faucet_core::record::{Header, Message, Properties, Table};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::frame::{METHOD, put_frame};
 use super::*;
@@ -68,7 +67,7 @@ fn returned(message: &Message, body: &[u8]) -> BytesMut {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(faucet_testkit::seeded(256))]
 
     #[test]
     fn message_survives_the_wire_however_reads_split_it(message in message(), size in 0..3 * FRAME_MAX, read in 1..FRAME_MAX) {

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use clap::Args;
-use faucet_common_files::{Compression, cause, paths};
-use faucet_core::{Error, Pipeline, Result};
+use faucet_common_files::{Compression, paths};
+use faucet_core::{Error, Pipeline, Result, cause};
 
 use crate::recovery::file::DlqFile;
 #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
@@ -133,7 +133,7 @@ mod queue {
             }
             _ => {}
         }
-        let mut pipeline = queue.pipeline("inspect", |record| Ok(record.clone()));
+        let mut pipeline = queue.pipeline("inspect", |record: &Record| Ok(record.clone()));
         let onlooker = Arc::new(Mutex::new(Onlooker(sorter)));
         queue.ends(|record| Ok(record.clone())).attach(&mut pipeline, onlooker);
         let control = Control::default();

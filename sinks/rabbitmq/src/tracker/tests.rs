@@ -8,7 +8,6 @@ use bytes::BytesMut;
 use faucet_common_amqp::wire::{Publish, Route};
 use faucet_core::record::{Header, Message};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::CHANNEL;
@@ -139,7 +138,7 @@ fn kind() -> impl Strategy<Value = Kind> {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(faucet_testkit::seeded(256))]
 
     #[test]
     fn each_row_gets_its_own_fate_and_none_is_queued_twice(

@@ -116,7 +116,7 @@ fn bad_csv_rows_fail_alone_with_their_bytes() {
         ["!1", "!1,2,3", r#"!\"1\"x,2"#, r"!\xe9,2", good, r#"!\"open,2\n3,4\n"#]
     );
     assert_eq!(pass.lines(), [2, 3, 4, 5, 6, 7]);
-    assert!(pass.problem().contains("in.csv:2: the row has 1 cells and the first has 2"));
+    assert!(pass.problem().contains("in.csv:2: the row has 1 cell and the first has 2"));
 }
 
 #[test]
