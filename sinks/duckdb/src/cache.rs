@@ -7,22 +7,35 @@ use duckdb::Connection;
 
 const MOST_CACHED_BYTES: i64 = 16 << 20;
 
-/// The limit, the bytes in use, and those of them that are blocks of the file.
-const USAGE: &str = "SELECT current_setting('memory_limit'), sum(memory_usage_bytes)::BIGINT,
+/// The bytes in use, and those of them that are blocks of the file.
+const USAGE: &str = "SELECT sum(memory_usage_bytes)::BIGINT,
     sum(memory_usage_bytes) FILTER (tag = 'BASE_TABLE')::BIGINT FROM duckdb_memory()";
 
-/// Call it between transactions.
-pub fn trim(connection: &Connection) -> duckdb::Result<()> {
-    let (limit, used, cached): (String, i64, i64) =
-        connection.query_row(USAGE, [], |row| row.try_into())?;
-    if cached <= MOST_CACHED_BYTES {
-        return Ok(());
+pub struct Cache {
+    /// Read once, since DuckDB gives it rounded down.
+    usual_limit: String,
+}
+
+impl Cache {
+    pub fn new(connection: &Connection) -> duckdb::Result<Self> {
+        let query = "SELECT current_setting('memory_limit')";
+        Ok(Self { usual_limit: connection.query_row(query, [], |row| row.get(0))? })
     }
-    let set = |limit: &str| connection.execute_batch(&format!("SET memory_limit = '{limit}'"));
-    // This is refused, and changes nothing, if some of the blocks are in use.
-    match set(&format!("{}B", used - cached + MOST_CACHED_BYTES / 2)) {
-        Ok(()) => set(&limit),
-        Err(_) => Ok(()),
+
+    /// The limit is the whole database's, so call it only in a sink's turn, between transactions.
+    pub fn trim(&self, connection: &Connection) -> duckdb::Result<()> {
+        let (used, cached): (i64, i64) = connection.query_row(USAGE, [], |row| row.try_into())?;
+        match cached > MOST_CACHED_BYTES {
+            true => self.squeeze(connection, used - cached + MOST_CACHED_BYTES / 2),
+            false => Ok(()),
+        }
+    }
+
+    fn squeeze(&self, connection: &Connection, bytes: i64) -> duckdb::Result<()> {
+        let set = |limit: &str| connection.execute_batch(&format!("SET memory_limit = '{limit}'"));
+        // It is refused if some of the blocks are in use, and the setting changes even so.
+        let _refused = set(&format!("{bytes}B"));
+        set(&self.usual_limit)
     }
 }
 
@@ -35,14 +48,21 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let connection = Connection::open(directory.path().join("db")).unwrap();
         let fill = "SET memory_limit = '1GiB';
-            CREATE TABLE t AS SELECT hash(range) AS n FROM range(4000000); CHECKPOINT; SELECT sum(n) FROM t";
+            CREATE TABLE t AS SELECT hash(range) AS n FROM range(4000000); CHECKPOINT;
+            SELECT sum(n) FROM t";
         connection.execute_batch(fill).unwrap();
-        let usage = || -> (String, i64, i64) {
-            connection.query_row(USAGE, [], |row| row.try_into()).unwrap()
-        };
-        assert!(usage().2 > MOST_CACHED_BYTES);
-        trim(&connection).unwrap();
-        assert!(usage().2 <= MOST_CACHED_BYTES);
-        assert_eq!(usage().0, "1.0 GiB");
+        let cached = || connection.query_row(USAGE, [], |row| row.get::<_, i64>(1)).unwrap();
+        let limit = || Cache::new(&connection).unwrap().usual_limit;
+        let cache = Cache::new(&connection).unwrap();
+        assert!(cached() > MOST_CACHED_BYTES);
+        cache.trim(&connection).unwrap();
+        assert!(cached() <= MOST_CACHED_BYTES);
+        assert_eq!(limit(), "1.0 GiB");
+
+        connection
+            .execute_batch("CREATE TABLE k (n INT PRIMARY KEY); INSERT INTO k VALUES (1)")
+            .unwrap();
+        cache.squeeze(&connection, 1000).unwrap();
+        assert_eq!(limit(), "1.0 GiB");
     }
 }

@@ -10,7 +10,6 @@ use faucet_common_tables::{
 };
 use faucet_core::{async_trait, blocking};
 
-use crate::cache;
 use crate::errors::fault;
 use crate::file::{LOG_SIZE, Lease};
 
@@ -62,7 +61,7 @@ impl Connection for DuckDbConnection {
         if self.trimmed.elapsed() >= TRIM_INTERVAL {
             self.trimmed = Instant::now();
             // The rows are in, so nothing that goes wrong here may count against them.
-            if let Err(error) = self.with(|lease| cache::trim(&lease.connection)).await {
+            if let Err(error) = self.with(|lease| lease.cache.trim(&lease.connection)).await {
                 tracing::warn!("DuckDB's cache cannot be trimmed: {error}");
             }
         }

@@ -11,6 +11,7 @@ use duckdb::Config;
 use faucet_common_tables::{Connection, Database};
 use faucet_core::{Error, Link, Result, async_trait, blocking};
 
+use crate::cache::Cache;
 use crate::connection::DuckDbConnection;
 use crate::errors;
 
@@ -32,6 +33,7 @@ pub struct Lease {
     /// Declared first, so that it is gone by the time that the share is dropped.
     pub connection: duckdb::Connection,
     pub catalog: String,
+    pub cache: Cache,
     _share: Share,
 }
 
@@ -76,9 +78,10 @@ impl File {
         })?;
         // The file may only now exist, at the end of a link.
         let path = path.canonicalize().unwrap_or(path);
+        let cache = Cache::new(&connection).map_err(failed)?;
         let first = connection.try_clone().map_err(failed)?;
         open.entry(path.clone()).or_insert((first, 0)).1 += 1;
-        Ok(Lease { connection, catalog, _share: Share(path) })
+        Ok(Lease { connection, catalog, cache, _share: Share(path) })
     }
 
     /// One spelling for each file, which DuckDB cannot take for a special name.
