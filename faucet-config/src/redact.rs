@@ -21,21 +21,22 @@ pub fn parameter_password(string: &str) -> Option<Range<usize>> {
     let rest = &string[start..];
     let length = match rest.strip_prefix('\'') {
         Some(quoted) => quoted.find('\'').map(|end| end + 2),
-        None => rest.find(['&', ' ']),
+        None => rest.find(['&', ' ', '\n']),
     };
     Some(start..start + length.unwrap_or(rest.len()))
 }
 
 /// Masks the password of each URL.
 pub fn urls(text: &str) -> String {
-    let masked = |word: &str| match url_password(word)
-        .or_else(|| parameter_password(word).filter(|_| word.contains("://")))
-    {
+    let masked = |word: &str| {
+        let hide =
+            |word: &str, at: Range<usize>| [&word[..at.start], MASK, &word[at.end..]].concat();
+        // The parameter goes first, since an @ in it would pass for the end of a login.
+        let parameter = parameter_password(word).filter(|_| word.contains("://"));
+        let word = parameter.map_or_else(|| word.to_owned(), |at| hide(word, at));
         // The word "password" is a message's own example of a URL.
-        Some(at) if &word[at.clone()] != "password" => {
-            format!("{}{MASK}{}", &word[..at.start], &word[at.end..])
-        }
-        _ => word.to_owned(),
+        let login = url_password(&word).filter(|at| &word[at.clone()] != "password");
+        login.map_or_else(|| word.clone(), |at| hide(&word, at))
     };
     text.split_inclusive([' ', '\n']).map(masked).collect()
 }

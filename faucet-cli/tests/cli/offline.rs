@@ -82,7 +82,9 @@ async fn validate_places_each_error_and_shows_no_password() {
 
 #[tokio::test]
 async fn url_typed_in_the_wrong_place_shows_no_password() {
-    for url in ["amqp://app:hunter2@127.0.0.1", "postgres://127.0.0.1/db?password=hunter2"] {
+    for url in
+        ["amqp://app:hunter2@127.0.0.1", "postgres://u:hunter2@127.0.0.1:1/db?password=p@hunter2"]
+    {
         for command in ["redrive", "ingest", "validate"] {
             let finished = faucet().exec(&[command, url]).await;
             finished.assert_exit(2, "***");

@@ -54,7 +54,7 @@ proptest! {
         if insert { text.insert(at, byte) } else { text[at] = byte }
         let valid = str::from_utf8(&text).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
         prop_assert_eq!(Json::parse_line(&text), Json::parse(&text).map(Json::one_line));
-prop_assert_eq!(Json::parse(&text).is_ok(), valid, "{}", String::from_utf8_lossy(&text));
+        prop_assert_eq!(Json::parse(&text).is_ok(), valid, "{}", String::from_utf8_lossy(&text));
     }
 }
 

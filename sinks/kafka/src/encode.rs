@@ -35,13 +35,14 @@ pub fn encode<'a>(
         ValueFormat::Bytes => Some(BodyFormat::Bytes),
         ValueFormat::AvroBytes => None,
     });
-    let body = Body::new(view, format, config.value_field.as_ref())?;
-    let Headers { list: headers, size, .. } = headers(config, view, body.content_type)?;
-    let value = match schemas.value {
-        _ if is_tombstone(view)? => None,
-        Some(id) => Some(avro::framed(id, &body.bytes, config.avro_length_prefix).into()),
-        None => Some(body.bytes),
-    };
+    let body = || Body::new(view, format, config.value_field.as_ref());
+    let body = (!is_tombstone(view)?).then(body).transpose()?;
+    let content_type = body.as_ref().and_then(|body| body.content_type);
+    let Headers { list: headers, size, .. } = headers(config, view, content_type)?;
+    let value = body.map(|body| match schemas.value {
+        Some(id) => avro::framed(id, &body.bytes, config.avro_length_prefix).into(),
+        None => body.bytes,
+    });
     let key = match (key(config, view)?, schemas.key) {
         (Some(key), Some(_)) if str::from_utf8(&key).is_err() => {
             return Err(RowError::new(

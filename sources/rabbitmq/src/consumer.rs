@@ -177,7 +177,6 @@ impl Consumer {
 
     pub fn probed(&mut self, ready: u32, shared: &Shared) {
         let Some(probe) = self.probe.take() else { return };
-        let ready = if shared.config.reads_streams() { 0 } else { ready };
         self.ready = ready as usize;
         self.quiet_probes = if probe.quiet { self.quiet_probes.saturating_add(1) } else { 0 };
         let nothing_to_take = ready == 0 || shared.quota().is_met_for(self.queue);

@@ -256,6 +256,7 @@ impl Task {
                 page.add(route, properties, body, consumer, shared);
             }
             Incoming::Reply(Reply::Queue { ready }) => {
+                let ready = if shared.config.reads_streams() { 0 } else { ready };
                 consumer.probed(ready, shared);
                 let name = &shared.queues[consumer.queue];
                 shared.context.monitor.queue(name).lag.set(ready);
