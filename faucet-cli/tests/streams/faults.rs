@@ -194,3 +194,18 @@ async fn leader_is_followed_directly_and_through_a_balancer() {
     let survivors = [url(nodes[0].ports.stream), url(nodes[2].ports.stream)];
     assert_ids(&lab.ids(json!({"url": survivors, "stream": "once"})).await, 0..=10_000);
 }
+
+#[tokio::test]
+async fn max_in_flight_bounds_what_is_sent_unconfirmed() {
+    let lab = Lab::new().await;
+    let (proxy, sink) = lab.proxied(json!({"create": true, "max_in_flight": 10})).await;
+    let mut run = lab.start(&pipeline(json!({"type": "stdin", "config": {}}), sink));
+    run.feed(json_lines(rows(1..=1))).await;
+    run.until("the first row is in", async || lab.ids(json!({"create": true})).await == [1]).await;
+    proxy.stall(Direction::ToClient);
+    run.feed(json_lines(rows(2..=100))).await;
+    run.until("more are in", async || lab.ids(json!({})).await.len() > 1).await;
+    run.kill().await;
+    let ids = lab.ids(json!({})).await;
+    assert_ids(&ids, 1..=ids.len().min(11) as u64);
+}

@@ -105,7 +105,7 @@ impl CsvOptions {
 
 /// Enough to make a sync cheap. Twice as many take a run of small records past 64 MiB.
 fn default_batch_size() -> usize {
-    8192
+    6000
 }
 
 impl FileSinkConfig {

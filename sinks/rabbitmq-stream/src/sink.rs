@@ -24,9 +24,9 @@ use crate::{StreamSinkConfig, sort};
 /// Enough entries for about one full frame.
 const GROUP_ENTRIES: usize = 1024;
 const MOST_GROUP_ROWS: usize = 2048;
-const GROUPS_IN_FLIGHT: usize = 8;
-/// With `sort_by`, the most rows that are sorted together.
-const MOST_SORTED_ROWS: usize = 16_384;
+/// With more than this waiting in it, the broker is slower.
+const ENTRIES_IN_FLIGHT: usize = 4096;
+const ROWS_IN_FLIGHT: usize = 16_384;
 /// Past this many publishers all are closed, so that those no longer used do not pile up.
 const MAX_LANES: usize = 4096;
 
@@ -260,12 +260,16 @@ fn out_of_order() -> RowError {
 #[async_trait]
 impl Sink for StreamSink {
     fn pace(&self) -> Pace {
-        let rows = (GROUP_ENTRIES * usize::from(self.config.sub_entry_size)).min(MOST_GROUP_ROWS);
+        let rows = |entries| entries * usize::from(self.config.sub_entry_size);
         // Rows are sorted within a group, which is then a whole batch from the pipeline.
-        let (group_rows, max_in_flight) = match self.config.sort_by.is_empty() {
-            true => (rows, GROUPS_IN_FLIGHT * rows),
-            false => (0, MOST_SORTED_ROWS),
+        let (group_rows, usual) = match self.config.sort_by.is_empty() {
+            true => (
+                rows(GROUP_ENTRIES).min(MOST_GROUP_ROWS),
+                rows(ENTRIES_IN_FLIGHT).min(ROWS_IN_FLIGHT),
+            ),
+            false => (0, ROWS_IN_FLIGHT),
         };
+        let max_in_flight = self.config.max_in_flight.unwrap_or(usual);
         Pace { group_rows, max_in_flight, ..Pace::default() }
     }
 

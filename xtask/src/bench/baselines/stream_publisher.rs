@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 use faucet_common_stream::protocol::Request;
 
 const FRAME_BYTES: usize = 128 << 10;
-const WINDOW_ROWS: u64 = 32_768;
+/// The fastest of 2,048, 4,096 and 32,768.
+const WINDOW_ROWS: u64 = 4096;
 const CONFIRM: [u8; 2] = [0, 3];
 
 #[derive(clap::Args)]
