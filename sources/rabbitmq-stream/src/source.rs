@@ -16,7 +16,7 @@ use crate::partition::{Delivery, Partition, Plan};
 use crate::position::{Positions, Progress, Survey};
 use crate::rows::{Page, Reader, Unpacking};
 
-const BATCH_ROWS: usize = 2048;
+const BATCH_ROWS: usize = 1024;
 /// How many bytes of chunks are asked for ahead, over all partitions.
 const WINDOW_BYTES: usize = 2 << 20;
 
