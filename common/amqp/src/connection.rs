@@ -59,7 +59,7 @@ pub struct Connection {
     pub(crate) heartbeat: Option<Duration>,
     pub(crate) channel_max: u16,
     pub(crate) frame_max: usize,
-    pub(crate) major_version: u32,
+    pub(crate) version: (u32, u32),
 }
 
 impl Connection {
@@ -81,7 +81,7 @@ impl Connection {
             heartbeat: None,
             channel_max: 0,
             frame_max: usize::MAX,
-            major_version: 0,
+            version: (0, 0),
         }
     }
 
@@ -97,9 +97,9 @@ impl Connection {
         self.frame_max
     }
 
-    /// RabbitMQ's major version, or 0 if the broker did not say.
-    pub fn major_version(&self) -> u32 {
-        self.major_version
+    /// RabbitMQ's major and minor version, or zeros if the broker did not say.
+    pub fn version(&self) -> (u32, u32) {
+        self.version
     }
 
     /// When a byte last came from the broker.

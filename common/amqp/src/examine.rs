@@ -160,7 +160,7 @@ impl Examiner {
     async fn depth(&mut self, name: &str) -> Result<Option<u32>> {
         let found = self.ask(Request::InspectQueue { name }).await;
         Ok(present(found, &format!("use queue {name:?}"))?.map(|reply| match reply {
-            Reply::Queue { ready } => ready,
+            Reply::Queue { ready, .. } => ready,
             _ => 0,
         }))
     }

@@ -34,8 +34,9 @@ pub async fn open(server: &Server, config: &ConnectionConfig) -> Result<Connecti
         )));
     }
     if let Some(Header::String(version)) = properties.get("version") {
-        connection.major_version =
-            version.to_string().split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
+        let version = version.to_string();
+        let part = |index| version.split('.').nth(index).and_then(|part| part.parse().ok());
+        connection.version = (part(0).unwrap_or(0), part(1).unwrap_or(0));
     }
     let (properties, response) = (client_properties(config), login.response());
     connection.send(

@@ -173,7 +173,7 @@ impl Connection {
     /// How many messages are ready in a queue, which must exist.
     pub async fn queue_depth(&mut self, channel: u16, name: &str) -> Result<u32, Failure> {
         match self.call(channel, Request::InspectQueue { name }).await? {
-            Reply::Queue { ready } => Ok(ready),
+            Reply::Queue { ready, .. } => Ok(ready),
             _ => Ok(0),
         }
     }

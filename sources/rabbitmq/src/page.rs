@@ -83,7 +83,7 @@ impl Page {
         consumer: &mut Consumer,
         shared: &Shared,
     ) {
-        let Route { tag, redelivered, exchange, routing_key } = route;
+        let Route { tag, redelivered, exchange, routing_key, .. } = route;
         let (message, unreadable) =
             decode_properties(properties).unwrap_or_else(|cause| (Message::default(), Some(cause)));
         let message = Message {

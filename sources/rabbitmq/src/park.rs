@@ -83,7 +83,7 @@ async fn prepare(connection: &mut Connection, name: &str) -> Result<()> {
         Err(Failure::Refused(refusal)) if refusal.is_missing() => {
             // Replicated like the queue that they come from, but with no limit. Before 4.0 there
             // is none by default, and no way to write "none".
-            let no_limit = (connection.major_version() >= 4)
+            let no_limit = (connection.version() >= (4, 0))
                 .then(|| ("x-delivery-limit".into(), Header::I64(-1)));
             connection.open_channel(CHANNEL).await?;
             connection

@@ -255,7 +255,7 @@ impl Task {
                 let page = self.page.get_or_insert_with(|| Page::new(channel, origin(), route.tag));
                 page.add(route, properties, body, consumer, shared);
             }
-            Incoming::Reply(Reply::Queue { ready }) => {
+            Incoming::Reply(Reply::Queue { ready, .. }) => {
                 let ready = if shared.config.reads_streams() { 0 } else { ready };
                 consumer.probed(ready, shared);
                 let name = &shared.queues[consumer.queue];

@@ -71,6 +71,11 @@ pub enum Request<'a> {
         tag: u64,
         multiple: bool,
     },
+    /// Puts back every unanswered delivery up to `tag`. It is `basic.nack`, which from RabbitMQ
+    /// 4.3 on does not count towards a delivery limit, as a reject does.
+    Requeue {
+        tag: u64,
+    },
     /// Puts a delivery back, or discards it: to the queue's own dead-letter exchange if it has one.
     Reject {
         tag: u64,
@@ -203,6 +208,7 @@ impl Request<'_> {
             ),
             Self::Cancel { tag } => then((60, 30), &[Short("consumer tag", tag), bits(&[])]),
             Self::Ack { tag, multiple } => then((60, 80), &[U64(tag), bits(&[multiple])]),
+            Self::Requeue { tag } => then((60, 120), &[U64(tag), bits(&[true, true])]),
             Self::Reject { tag, requeue } => then((60, 90), &[U64(tag), bits(&[requeue])]),
             Self::SelectConfirms => then((85, 10), &[bits(&[])]),
             Self::SelectTransactions => then((90, 10), &[]),
@@ -240,10 +246,13 @@ pub enum Reply {
     Blocked(Text),
     Unblocked,
     ChannelClosed(Refusal),
+    /// A quorum queue that has no leader, or is slow to answer, gives 0 for both.
     Queue {
         ready: u32,
+        consumers: u32,
     },
-    /// The broker ended a consumer by itself, as it does when the queue is deleted.
+    /// The broker ended a consumer by itself, as it does when the queue is deleted, and from
+    /// RabbitMQ 4.3 on at its `consumer_timeout`.
     ConsumerLost,
     /// The broker ended a consumer as asked.
     Cancelled,
@@ -263,6 +272,8 @@ pub enum Reply {
 pub struct Route {
     /// The delivery tag, which counts from 1. It is 0 for a publish that came back unroutable.
     pub tag: u64,
+    /// The tag of the consumer that it is for.
+    pub consumer: Text,
     pub redelivered: bool,
     pub exchange: Text,
     pub routing_key: Text,
@@ -315,9 +326,10 @@ impl Reply {
     pub(super) fn decode(mut input: Bytes) -> Result<Self, Malformed> {
         let input = &mut input;
         let flag = |input: &mut Bytes| input.try_get_u8().map(|bits| bits & 1 == 1);
-        let content = |input: &mut Bytes, tag, redelivered| {
+        let content = |input: &mut Bytes, consumer, tag, redelivered| {
             Ok::<_, Malformed>(Self::Content(Route {
                 tag,
+                consumer,
                 redelivered,
                 exchange: short_string(input)?,
                 routing_key: short_string(input)?,
@@ -339,18 +351,18 @@ impl Reply {
             (20, 40) => Self::ChannelClosed(Refusal::decode(input)?),
             (50, 11) => {
                 let _name = short_string(input)?;
-                Self::Queue { ready: input.try_get_u32()? }
+                Self::Queue { ready: input.try_get_u32()?, consumers: input.try_get_u32()? }
             }
             (60, 30) => Self::ConsumerLost,
             (60, 31) => Self::Cancelled,
             (60, 50) => {
                 let _no_route = (input.try_get_u16()?, short_string(input)?);
-                content(input, 0, false)?
+                content(input, Text::default(), 0, false)?
             }
             (60, 60) => {
-                let (_consumer, tag, redelivered) =
+                let (consumer, tag, redelivered) =
                     (short_string(input)?, input.try_get_u64()?, flag(input)?);
-                content(input, tag, redelivered)?
+                content(input, consumer, tag, redelivered)?
             }
             (60, method @ (80 | 120)) => Self::Confirm {
                 tag: input.try_get_u64()?,

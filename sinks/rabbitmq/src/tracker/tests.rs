@@ -59,6 +59,7 @@ impl Kind {
 
     fn returned(self, stamped: bool) -> Returned {
         let route = Route {
+            consumer: Default::default(),
             tag: 0,
             redelivered: false,
             exchange: "x".into(),
