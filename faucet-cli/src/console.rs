@@ -1,5 +1,7 @@
 //! All that the command prints: data on stdout; logs, progress and reports on stderr.
 
+mod stderr;
+
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -67,13 +69,13 @@ impl Logging {
     }
 }
 
-/// Writes above the progress line. A closed stderr is no reason to stop moving records.
+/// Writes above the progress line.
 struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let write = || io::stderr().write_all(bytes);
-        let _ = PROGRESS.get().map_or_else(write, |progress| progress.suspend(write));
+        let write = || stderr::write(bytes);
+        PROGRESS.get().map_or_else(write, |progress| progress.suspend(write));
         Ok(bytes.len())
     }
 
@@ -133,6 +135,7 @@ pub fn error(text: &str) {
     } else {
         labelled("error", 31, text)
     }
+    stderr::flush();
 }
 
 /// Prints help, or what is wrong with the arguments, which it quotes.

@@ -1,6 +1,7 @@
 //! The metrics and the connection state of one source, step or sink.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
@@ -14,6 +15,8 @@ struct Node {
     labels: Vec<Label>,
     links: watch::Sender<Vec<LinkState>>,
     queues: Mutex<HashMap<String, QueueMetrics>>,
+    progressed: AtomicBool,
+    stalled: AtomicBool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,6 +47,8 @@ impl Monitor {
             labels: labels.map(|(key, value)| Label::new(key, value.to_owned())).into(),
             links: watch::Sender::default(),
             queues: Mutex::default(),
+            progressed: AtomicBool::default(),
+            stalled: AtomicBool::default(),
         }))
     }
 
@@ -85,6 +90,25 @@ impl Monitor {
         metrics
     }
 
+    /// Says that a sink has got further with a write that is not finished, so it is not stuck.
+    #[inline]
+    pub fn progress(&self) {
+        self.0.progressed.store(true, Relaxed);
+    }
+
+    /// Whether there was progress since the last call.
+    pub(crate) fn take_progress(&self) -> bool {
+        self.0.progressed.swap(false, Relaxed)
+    }
+
+    pub(crate) fn set_stalled(&self, stalled: bool) {
+        self.0.stalled.store(stalled, Relaxed);
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.0.stalled.load(Relaxed)
+    }
+
     pub(crate) fn has_queues(&self) -> bool {
         !self.0.queues.lock().expect("no holder panics").is_empty()
     }
@@ -116,7 +140,7 @@ impl Monitor {
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        self.0.links.borrow().iter().all(|state| *state == LinkState::Up)
+        !self.is_stalled() && self.0.links.borrow().iter().all(|state| *state == LinkState::Up)
     }
 
     fn labels(&self, extra: Option<(&'static str, &str)>) -> Vec<Label> {
@@ -164,6 +188,12 @@ impl Link {
                 self.monitor.name()
             );
         }
+    }
+
+    /// See [`Monitor::progress`].
+    #[inline]
+    pub fn progress(&self) {
+        self.monitor.progress();
     }
 
     pub fn down(&self) {

@@ -82,7 +82,7 @@ pub struct Retry {
     /// Fail the run after this many reconnects in a row.
     #[schemars(range(min = 1))]
     pub max_attempts: Option<u32>,
-    /// Fail the run after an outage this long.
+    /// Fail the run after an outage this long, or when a sink makes no progress for this long.
     pub give_up_after_secs: Seconds,
 }
 
@@ -129,6 +129,14 @@ impl Retry {
             .build()
             .nth(failures.clamp(1, 33) as usize - 1)
             .map_or(longest, |wait| wait.min(longest))
+    }
+
+    /// How long a sink may be waited for without progress. A `give_up_after_secs` of 0 rules out
+    /// retries, but a write still needs time.
+    pub fn progress_deadline(&self) -> Duration {
+        Some(self.give_up_after_secs.0)
+            .filter(|deadline| !deadline.is_zero())
+            .unwrap_or(Duration::from_secs(60))
     }
 
     pub fn outage(self) -> Outage {

@@ -10,10 +10,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-use crate::policy::Limits;
+use crate::policy::{Limits, Retry};
 use crate::state::State;
 use crate::{Check, Checkup, Error, Monitor, Record, Result, RowError, Upstream};
 
+/// The engine fails the run when any wait on a sink lasts [`Retry::progress_deadline`] without
+/// progress. A sink whose one write can take that long calls [`Monitor::progress`] as it advances.
 #[async_trait]
 pub trait Sink: Send {
     fn pace(&self) -> Pace {
@@ -35,7 +37,7 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// Called once, also when the run failed. It must not wait on a stalled peer for long.
+    /// Called once, also when the run failed, and possibly after a `write` that was dropped.
     async fn close(self: Box<Self>, _ending: Ending) -> Result<()> {
         Ok(())
     }
@@ -73,6 +75,7 @@ pub trait SinkConfig: Any + Debug + Send + Sync {
 pub struct SinkContext {
     pub upstream: Upstream,
     pub limits: Limits,
+    pub retry: Retry,
     /// This sink's share of `pipeline.state`.
     pub state: Option<State>,
     pub monitor: Monitor,
@@ -121,6 +124,9 @@ pub struct Outcome {
     /// Rows whose fate is unknown through no fault of theirs. They are sent again, in order, and
     /// spend no attempt.
     pub unconfirmed: Vec<usize>,
+    /// How many of the rows in neither list the destination left out by a rule of the user's own,
+    /// such as a trigger. They are settled, and count as filtered.
+    pub filtered: usize,
     /// What broke the write. The engine reconnects after a connection error; any other ends the run.
     pub error: Option<Error>,
     /// The true fate of the rows that failed as `timeout`, under the same indexes, for when it is
@@ -136,8 +142,9 @@ impl Outcome {
 
     /// Every row is delivered, and there is nothing more to say.
     pub(crate) fn is_clean(&self) -> bool {
-        let Self { failed, unconfirmed, error, late } = self;
-        failed.is_empty() && unconfirmed.is_empty() && error.is_none() && late.is_none()
+        let Self { failed, unconfirmed, error, filtered, late } = self;
+        let is_whole = failed.is_empty() && unconfirmed.is_empty() && *filtered == 0;
+        is_whole && error.is_none() && late.is_none()
     }
 
     /// None of a group's `rows` is confirmed.

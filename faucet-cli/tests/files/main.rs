@@ -3,6 +3,7 @@
 mod examples;
 mod pipes;
 mod state;
+mod stuck_readers;
 mod writing;
 
 use faucet_testkit::Faucet;

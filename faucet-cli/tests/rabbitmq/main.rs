@@ -9,6 +9,7 @@ mod parking;
 mod publishing;
 mod publishing_faults;
 mod queues;
+mod stuck_sink;
 
 use faucet_testkit::{Amqp, Faucet, QueueKind, Vhost, json_lines};
 use serde_json::{Value, json};

@@ -88,8 +88,9 @@ async fn one_undecodable_message_is_one_dead_letter() {
     assert!(out[0].contains("\"text\""), "{out:?}");
     assert_ids(&ids_of(&out[1..]), [3, 4]);
     let [letter] = &lab.faucet.json_lines("dead.jsonl")[..] else { panic!("not one letter") };
-    let facts = json!([letter["error"]["kind"], letter["payload"], letter["position"]]);
-    assert_eq!(facts, json!(["decode", "not AMQP", {"stream": "s", "offset": 1}]));
+    let at = &letter["position"];
+    let facts = json!([letter["error"]["kind"], letter["payload"], at["stream"], at["offset"]]);
+    assert_eq!(facts, json!(["decode", "not AMQP", "s", 1]));
 
     let skipping = json!({"value_format": "json", "on_decode_error": "skip", "consumer_name": "c"});
     assert_ids(&lab.ids(skipping).await, [3, 4]);

@@ -163,6 +163,7 @@ fn with_sink(config: &str) -> String {
 fn given(loaded: Result<Loaded, Problems>) -> serde_json::Value {
     let pipeline = loaded.unwrap_or_else(|problems| panic!("{problems}")).pipeline;
     let context = SinkContext {
+        retry: Default::default(),
         upstream: Upstream::default(),
         limits: pipeline.limits,
         state: None,

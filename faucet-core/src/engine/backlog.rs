@@ -75,6 +75,16 @@ impl Backlog {
         self.fresh.is_empty() && self.again.is_empty() && self.delayed.is_empty()
     }
 
+    /// Whether it holds a leg that waits for the sink, and not for the end of a backoff.
+    pub fn waits_for_sink(&self) -> bool {
+        !self.fresh.is_empty() || !self.again.is_empty()
+    }
+
+    /// Whether the destination has nacked rows that are still to be accepted.
+    pub fn is_under_pressure(&self) -> bool {
+        self.pressure.is_some()
+    }
+
     pub fn wants_more(&self) -> bool {
         self.fresh_legs < self.pace.group_rows.max(1)
     }

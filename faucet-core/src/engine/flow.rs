@@ -233,10 +233,24 @@ fn number_parts(legs: &mut [Leg]) {
     }
 }
 
+/// Notes in each of a step's results which part of `record` it is.
+#[inline]
+fn divide(record: &Record, results: &mut [Record]) -> Result<(), RowError> {
+    if results.len() > 1 {
+        let parts = record.position.part.divide(results.len()).ok_or_else(|| {
+            let message = "the numbers of parts that the steps make of one row multiply past 2^32";
+            RowError::new(ErrorKind::TooLarge, message)
+        })?;
+        results.iter_mut().zip(parts).for_each(|(result, part)| result.position.part = part);
+    }
+    Ok(())
+}
+
 impl Built {
     #[inline]
     fn apply(&self, record: &Record, results: &mut Vec<Record>) -> Result<(), RowError> {
-        self.transform.apply(record, results).map_err(|error| {
+        let applied = self.transform.apply(record, results);
+        applied.and_then(|()| divide(record, results)).map_err(|error| {
             results.clear();
             error.at(&self.kind)
         })

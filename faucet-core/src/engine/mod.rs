@@ -16,6 +16,7 @@ mod run_state;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod watchdog;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -126,7 +127,7 @@ impl Monitors {
 /// Returns whether all are open; they are not if the run was stopped meanwhile.
 async fn open(
     pipeline: &Pipeline,
-    run: &RunState,
+    run: &Arc<RunState>,
     monitors: &Monitors,
     nodes: &mut Vec<Node>,
 ) -> Result<bool> {
@@ -141,8 +142,9 @@ async fn open(
     let stop = &run.control.0.stop;
     for ((title, config, upstream), monitor) in pipeline.sinks().into_iter().zip(&monitors.sinks) {
         let state = state_of(if upstream.is_dlq { "dlq" } else { "sink" }, monitor);
-        let context = SinkContext { upstream, limits: run.limits, state, monitor: monitor.clone() };
-        let Some(sink) = stop.run_until_cancelled(config.open(context)).await else {
+        let (limits, retry) = (run.limits, run.resilience.retry);
+        let context = SinkContext { upstream, limits, retry, state, monitor: monitor.clone() };
+        let Some(sink) = watchdog::open(run, &title, &**config, context).await else {
             return Ok(false);
         };
         let sink = sink.map_err(|error| error.at(&title))?;

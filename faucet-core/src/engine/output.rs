@@ -11,6 +11,7 @@ use super::backlog::{Backlog, Group};
 use super::input::Feed;
 use super::run_state::{Leg, RunState};
 use super::verdict::{Flight, Judge};
+use super::watchdog::{Wait, Watchdog};
 use crate::monitor::LinkState;
 use crate::policy::Outage;
 use crate::{Error, Monitor, Outcome, Pace, Receipt, Result, Sink};
@@ -70,12 +71,14 @@ pub struct Writer {
     /// Flights that timed out, whose true outcome is still to come.
     overdue: VecDeque<Flight>,
     /// Set from a timeout until the sink next answers.
-    silent_since: Option<Instant>,
+    silent: bool,
     /// The sink needs a reconnect before anything more is written.
     broken: bool,
     cause: Option<Error>,
     outage: Outage,
     links: watch::Receiver<Vec<LinkState>>,
+    monitor: Monitor,
+    watchdog: Watchdog,
 }
 
 impl Writer {
@@ -90,18 +93,25 @@ impl Writer {
             run: Arc::clone(run),
             inbox,
             backlog: Backlog::new(pace),
+            watchdog: Watchdog::start(run, judge.title(), monitor),
             judge,
             flights: VecDeque::new(),
             overdue: VecDeque::new(),
-            silent_since: None,
+            silent: false,
             broken: false,
             cause: None,
             outage: run.resilience.retry.outage(),
             links: monitor.links(),
+            monitor: monitor.clone(),
         }
     }
 
     pub async fn write_all(mut self, sink: &mut dyn Sink) {
+        let expired = self.watchdog.expired.clone();
+        expired.run_until_cancelled(self.write_until_done(sink)).await;
+    }
+
+    async fn write_until_done(&mut self, sink: &mut dyn Sink) {
         while !self.is_done() {
             if let Err(error) = self.step(sink).await {
                 self.run.fail(error.at(self.judge.title()));
@@ -110,6 +120,7 @@ impl Writer {
         }
         // After a failure, groups already written may yet be confirmed and need no second delivery.
         while !self.flights.is_empty() {
+            self.watchdog.set(self.awaited());
             let outcome = oldest(&mut self.flights).await;
             let _already_failed = self.land(outcome);
         }
@@ -118,9 +129,26 @@ impl Writer {
     fn is_done(&self) -> bool {
         let holds_rows = !self.backlog.is_empty() || self.overdue.iter().any(Flight::holds_rows);
         // A failed run does not wait for a sink to come back.
-        let hopeless =
-            self.run.failed.is_cancelled() && (self.cause.is_some() || self.silent_since.is_some());
+        let hopeless = self.run.failed.is_cancelled() && (self.cause.is_some() || self.silent);
         self.flights.is_empty() && (hopeless || !(self.inbox.open || holds_rows))
+    }
+
+    /// What the sink owes, if anything.
+    fn awaited(&self) -> Option<Wait> {
+        let is_idle = self.flights.is_empty() && self.overdue.is_empty() && !self.broken;
+        (!is_idle || self.backlog.waits_for_sink()).then(|| self.obstacle())
+    }
+
+    fn obstacle(&self) -> Wait {
+        if self.broken {
+            Wait::Reconnect(self.cause.clone())
+        } else if self.silent {
+            Wait::Answer
+        } else if self.backlog.is_under_pressure() {
+            Wait::Room
+        } else {
+            Wait::Write
+        }
     }
 
     async fn step(&mut self, sink: &mut dyn Sink) -> Result<()> {
@@ -142,16 +170,17 @@ impl Writer {
 
     fn next_group(&mut self, now: Instant) -> Option<Group> {
         let in_flight = self.flights.iter().map(|flight| flight.slots.len()).sum();
-        match self.silent_since {
+        match self.silent {
             _ if self.broken || !self.overdue.is_empty() => None,
             // One row at a time finds out whether it is back, so an outage cannot drain the source.
-            Some(_) if in_flight == 0 => self.backlog.take(1, 0, now),
-            Some(_) => None,
-            None => self.backlog.take(usize::MAX, in_flight, now),
+            true if in_flight == 0 => self.backlog.take(1, 0, now),
+            true => None,
+            false => self.backlog.take(usize::MAX, in_flight, now),
         }
     }
 
     async fn write(&mut self, sink: &mut dyn Sink, group: Group) -> Result<()> {
+        self.watchdog.set(Some(self.obstacle()));
         self.judge.count_resent(group.resent);
         let (records, sent) = (group.records, Instant::now());
         let mut write = pin!(sink.write(Arc::clone(&records)));
@@ -171,8 +200,7 @@ impl Writer {
     }
 
     async fn wait(&mut self, now: Instant) -> Result<()> {
-        let retry = self.run.resilience.retry;
-        let give_up_at = self.silent_since.map(|since| since + retry.give_up_after_secs.0);
+        self.watchdog.set(self.awaited());
         let due = self.backlog.next_due(now);
         let idle = self.flights.is_empty() && self.overdue.is_empty();
         tokio::select! {
@@ -181,9 +209,6 @@ impl Writer {
             outcome = oldest(&mut self.overdue) => self.land_overdue(outcome)?,
             () = self.inbox.move_into(&mut self.backlog) => {}
             () = sleep_until(due.unwrap_or(now)), if due.is_some() => {}
-            () = sleep_until(give_up_at.unwrap_or(now)), if give_up_at.is_some() => {
-                return Err(retry.gave_up("writes time out; look for an alarm or a full disk at the destination"));
-            }
             () = self.run.failed.cancelled(), if !self.run.failed.is_cancelled() => {}
             () = link_down(&mut self.links), if idle => {
                 self.broken = true;
@@ -207,11 +232,12 @@ impl Writer {
         let verdict = self.judge.judge(flight, outcome, &mut self.backlog);
         if verdict.answered {
             self.outage.over();
-            self.silent_since = None;
+            self.silent = false;
         }
-        if verdict.timed_out {
-            self.silent_since.get_or_insert_with(Instant::now);
+        if verdict.progressed {
+            self.monitor.progress();
         }
+        self.silent |= verdict.timed_out;
         self.overdue.extend(verdict.overdue);
         self.broken |= verdict.interrupted || verdict.error.is_some();
         match verdict.error {
@@ -224,6 +250,7 @@ impl Writer {
     }
 
     async fn reconnect(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.watchdog.set(self.awaited());
         if let Some(cause) = &self.cause {
             let wait = self.outage.failed(self.judge.title(), cause)?;
             let mut pause = pin!(tokio::time::sleep(wait));
@@ -243,6 +270,7 @@ impl Writer {
                 (self.broken, self.cause) = (false, None);
                 if self.backlog.is_empty() {
                     self.outage.over();
+                    self.monitor.progress();
                 }
             }
             Err(error) if error.is_connection() => self.cause = Some(error),

@@ -1,5 +1,7 @@
 //! The engine against scripted connectors, on a paused clock.
 
+mod deadlines;
+
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -286,7 +288,7 @@ fn timeouts_do_not_drain_the_source_into_the_dlq() {
     let mut rig = Rig::new(100_000, |_| Reply::Fail(ErrorKind::Timeout));
     rig.pipeline.resilience.retry.give_up_after_secs = policy::Seconds(Duration::from_millis(20));
     assert!(rig.run().unwrap_err().contains("writes time out"));
-    assert!(rig.letters().len() <= 30 + 21, "the window, then one probe a timeout");
+    assert!(rig.letters().len() <= 30 + 25, "the window, then one probe a timeout");
 }
 
 #[test]

@@ -62,6 +62,8 @@ impl Flight {
 pub struct Verdict {
     /// The destination confirmed or refused at least one row.
     pub answered: bool,
+    /// At least one row was stored, or failed through its own fault.
+    pub progressed: bool,
     pub timed_out: bool,
     pub interrupted: bool,
     pub error: Option<Error>,
@@ -134,8 +136,8 @@ impl Judge {
             if outcome.is_clean() {
                 let bytes = flight.records.iter().map(|record| record.payload().len()).sum();
                 backlog.note(flight.slots.len(), &[], now);
-                self.deliver(&Vec::from_iter(flight.slots.iter().map(|slot| slot.tag)), bytes);
-                return Verdict { answered: true, ..Verdict::default() };
+                self.deliver(&Vec::from_iter(flight.slots.iter().map(|slot| slot.tag)), 0, bytes);
+                return Verdict { answered: true, progressed: true, ..Verdict::default() };
             }
         }
         let mut verdict = Verdict {
@@ -158,6 +160,7 @@ impl Judge {
             let Slot { tag, turn } = flight.slots[row];
             let awaited = flight.overdue.as_ref().map(|rows| rows[row]);
             verdict.answered |= awaited != Some(Overdue::No) && fate.is_an_answer();
+            verdict.progressed |= awaited != Some(Overdue::No) && fate.is_progress();
             match fate {
                 _ if matches!(awaited, Some(Overdue::No | Overdue::GivenUp)) => {}
                 Fate::Delivered => {
@@ -198,21 +201,23 @@ impl Judge {
             }
         }
         backlog.note(delivered.len(), &nacked, now);
-        self.deliver(&delivered, bytes);
+        self.deliver(&delivered, outcome.filtered.min(delivered.len()), bytes);
         verdict.error = self.give_up(failures).or(verdict.error);
         verdict.overdue = outcome.late.map(|receipt| Flight { receipt, overdue, ..flight });
         verdict
     }
 
-    fn deliver(&self, tags: &[Tag], bytes: usize) {
+    /// Settles the tags, of which the destination left out `filtered`.
+    fn deliver(&self, tags: &[Tag], filtered: usize, bytes: usize) {
         if tags.is_empty() {
             return;
         }
         self.run.settle(tags);
         let counts = self.run.counts();
         if self.disposal.is_some() { &counts.delivered } else { &counts.dead_lettered }
-            .add(tags.len());
-        self.records.increment(tags.len() as u64);
+            .add(tags.len() - filtered);
+        counts.filtered.add(filtered);
+        self.records.increment((tags.len() - filtered) as u64);
         self.bytes.increment(bytes as u64);
         self.last_delivery.set(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
     }
@@ -246,6 +251,15 @@ impl Judge {
 }
 
 impl Fate {
+    /// A nack or a timeout says that the destination is stuck, even once the row is given up on.
+    fn is_progress(&self) -> bool {
+        match self {
+            Self::Delivered => true,
+            Self::Unconfirmed => false,
+            Self::Failed(error) => !matches!(error.kind, ErrorKind::Nacked | ErrorKind::Timeout),
+        }
+    }
+
     /// Whether the destination itself spoke. A row that a sink could not even encode proves nothing.
     fn is_an_answer(&self) -> bool {
         match self {

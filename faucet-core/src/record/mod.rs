@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use header::{Header, Table};
 pub use message::{Message, Properties};
-pub use position::{Origin, Position, RecordId};
+pub use position::{Origin, Part, Position, RecordId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use text::Text;

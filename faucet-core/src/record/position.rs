@@ -16,6 +16,32 @@ pub struct Position {
     pub at: u64,
     /// Set by sources that can give the same row again. It is never stored.
     pub id: Option<RecordId>,
+    /// When a stream or topic stored the row. It tells the row from one at the same offset of an
+    /// earlier stream of that name.
+    pub written_ms: Option<NonZeroU64>,
+    pub part: Part,
+}
+
+/// Tells apart the records that one row became, by the same numbers on every run and replay.
+///
+/// A part's number is a mixed-radix numeral with a digit for each step that divided it. So it does
+/// not depend on what became of the other parts, and the first part keeps the row's own 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub number: u32,
+    /// The product of the counts of those divisions.
+    of: u32,
+}
+
+impl Part {
+    pub const WHOLE: Self = Self { number: 0, of: 1 };
+
+    /// The `count` parts of this one, unless they cannot be numbered.
+    pub(crate) fn divide(self, count: usize) -> Option<impl Iterator<Item = Self>> {
+        let count = u32::try_from(count).ok()?;
+        let of = self.of.checked_mul(count).filter(|_| self.number < self.of)?;
+        Some((0..count).map(move |index| Self { number: self.number + index * self.of, of }))
+    }
 }
 
 /// Two records of one pipeline have the same id only if one is a replay of the other.
@@ -98,12 +124,12 @@ impl Origin {
 impl Position {
     #[inline]
     pub fn new(origin: &Arc<Origin>, at: u64) -> Self {
-        Self { origin: Arc::clone(origin), at, id: None }
+        Self { origin: Arc::clone(origin), at, id: None, written_ms: None, part: Part::WHOLE }
     }
 
     /// A row number with no origin.
     pub fn row(at: u64) -> Self {
-        Self { origin: Arc::new(Origin::Other {}), at, id: None }
+        Self::new(&Arc::new(Origin::Other {}), at)
     }
 }
 
@@ -127,6 +153,12 @@ impl Serialize for Position {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serde_json::to_value(&self.origin).map_err(serde::ser::Error::custom)?;
         fields[self.origin.unit()] = self.at.into();
+        if let Some(ms) = self.written_ms {
+            fields["written_ms"] = ms.get().into();
+        }
+        if self.part != Part::WHOLE {
+            fields["part"] = serde_json::to_value(self.part).map_err(serde::ser::Error::custom)?;
+        }
         fields.serialize(serializer)
     }
 }
@@ -138,6 +170,32 @@ impl<'de> Deserialize<'de> for Position {
         let at = fields[origin.unit()]
             .as_u64()
             .ok_or_else(|| serde::de::Error::missing_field(origin.unit()))?;
-        Ok(Self { origin: Arc::new(origin), at, id: None })
+        let written_ms = fields["written_ms"].as_u64().and_then(NonZeroU64::new);
+        let part = Option::deserialize(&fields["part"]).map_err(serde::de::Error::custom)?;
+        let part = part.unwrap_or(Part::WHOLE);
+        Ok(Self { written_ms, part, ..Self::new(&Arc::new(origin), at) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn parts_of_uneven_divisions_have_numbers_of_their_own() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let mut parts = vec![Part::WHOLE];
+            for _ in 0..4 {
+                let divide = |part: &Part| part.divide(random.usize(1..6)).unwrap();
+                parts = parts.iter().flat_map(divide).collect();
+            }
+            assert_eq!(parts[0].number, 0);
+            let numbers: HashSet<u32> = parts.iter().map(|part| part.number).collect();
+            assert_eq!(numbers.len(), parts.len());
+        }
+        assert!(Part { number: 0, of: 1 << 16 }.divide(1 << 16).is_none());
     }
 }

@@ -306,6 +306,6 @@ impl SinkConfig for FileSinkConfig {
     }
 
     async fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(FileSink::open(self.resolved()?, context.upstream).await?))
+        Ok(Box::new(FileSink::open(self.resolved()?, context).await?))
     }
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, mpsc};
 
 use faucet_common_files::paths;
 use faucet_core::{
-    Ending, Error, Outcome, Pace, Receipt, Record, Reporter, Result, Sink, Upstream, async_trait,
-    cause,
+    Ending, Error, Outcome, Pace, Receipt, Record, Reporter, Result, Sink, SinkContext,
+    async_trait, cause,
 };
 use tokio::sync::oneshot;
 
@@ -34,7 +34,7 @@ pub struct FileSink {
 
 impl FileSink {
     /// The format and compression of `config` are no longer `Auto`.
-    pub async fn open(config: FileSinkConfig, upstream: Upstream) -> Result<Self> {
+    pub async fn open(config: FileSinkConfig, context: SinkContext) -> Result<Self> {
         let (jobs, inbox) = mpsc::channel();
 
         let sink = Self {
@@ -56,7 +56,7 @@ impl FileSink {
         let (reply, opened) = oneshot::channel();
         let work = move || {
             let mut encoder = Encoder::new(&config);
-            match target::open(&config, &upstream, &mut encoder) {
+            match target::open(&config, &context.upstream, &context.monitor, &mut encoder) {
                 Ok(target) => {
                     answer(reply, Ok(()));
                     serve(target, encoder, &inbox, &syncs);

@@ -6,12 +6,16 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use faucet_common_files::paths;
+use faucet_core::Monitor;
 
 use crate::encoder::{Encoder, Group};
 use crate::target::Target;
 
 pub const STDOUT: &str = "/dev/stdout";
 const STDERR: &str = "/dev/stderr";
+/// A write to a pipe returns only once it is whole, so this much is what a slow reader must take
+/// to show progress.
+const PIECE_BYTES: usize = 32 << 10;
 
 pub fn is_stream(path: &Path) -> bool {
     [paths::STANDARD, STDOUT, STDERR].iter().any(|name| path == *name)
@@ -23,6 +27,7 @@ pub struct Stream {
     file: File,
     turn: Turn,
     syncs: bool,
+    monitor: Monitor,
 }
 
 /// How writers take turns, since a pipe mixes up large writes.
@@ -34,7 +39,7 @@ enum Turn {
 
 impl Stream {
     /// Opening a FIFO waits for its reader.
-    pub fn open(path: &Path, must_keep: bool) -> io::Result<Self> {
+    pub fn open(path: &Path, must_keep: bool, monitor: &Monitor) -> io::Result<Self> {
         let (file, turn): (File, _) = match path.to_str() {
             Some(paths::STANDARD | STDOUT) => {
                 (io::stdout().as_fd().try_clone_to_owned()?.into(), Turn::Stdout)
@@ -44,7 +49,7 @@ impl Stream {
         };
         // The shell may have pointed the stream at a file.
         let syncs = must_keep && file.metadata()?.is_file();
-        Ok(Self { file, turn, syncs })
+        Ok(Self { file, turn, syncs, monitor: monitor.clone() })
     }
 
     fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -52,7 +57,10 @@ impl Stream {
         let _stderr = matches!(self.turn, Turn::Stderr).then(|| io::stderr().lock());
         // Not every system can lock a FIFO or a device.
         let locked = matches!(self.turn, Turn::FileLock) && self.file.lock().is_ok();
-        self.file.write_all(bytes)?;
+        for piece in bytes.chunks(PIECE_BYTES) {
+            self.file.write_all(piece)?;
+            self.monitor.progress();
+        }
         if locked {
             self.file.unlock()?;
         }

@@ -5,8 +5,8 @@ use std::io;
 use std::path::Path;
 
 use faucet_common_files::invalid;
-use faucet_core::Upstream;
 use faucet_core::state::sync_parent;
+use faucet_core::{Monitor, Upstream};
 
 use crate::append::Appender;
 use crate::config::must_keep;
@@ -37,11 +37,12 @@ pub trait Target: Send {
 pub fn open(
     config: &FileSinkConfig,
     upstream: &Upstream,
+    monitor: &Monitor,
     encoder: &mut Encoder,
 ) -> io::Result<Box<dyn Target>> {
     let path = Path::new(&config.path);
     if stream::is_stream(path) {
-        return Ok(Box::new(Stream::open(path, must_keep(upstream))?));
+        return Ok(Box::new(Stream::open(path, must_keep(upstream), monitor)?));
     }
     if path.is_dir() {
         return Err(invalid("it is a directory; add the file's name to path"));

@@ -161,6 +161,7 @@ async fn listen(mut events: Events, slot: usize, shared: Arc<Mutex<Shared>>, lin
         let stream = match event {
             Ok(Event::Confirmed { publisher, ids }) => {
                 tracker.confirm(first_lane + usize::from(publisher), &ids);
+                link.progress();
                 continue;
             }
             Ok(Event::StreamUnavailable { stream }) => stream,

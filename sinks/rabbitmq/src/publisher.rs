@@ -196,6 +196,9 @@ impl Publisher {
             }
             Incoming::Reply(Reply::Confirm { tag, multiple, accepted }) => {
                 self.owed_since = now;
+                if accepted {
+                    self.link.progress();
+                }
                 self.tracker.confirmed(tag, multiple, accepted, now.into_std());
             }
             Incoming::Reply(Reply::Blocked(reason)) => {

@@ -1,6 +1,7 @@
 //! Gathers polled records into a batch, with the offsets that settling it moves.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
@@ -49,7 +50,7 @@ impl Page {
             Some((last, _)) if is_of(last, topic, partition) => Arc::clone(&last.origin),
             _ => Arc::new(Origin::Topic { topic: topic.to_owned(), partition }),
         };
-        let position = Position::new(&origin, polled.offset().unsigned_abs());
+        let mut position = Position::new(&origin, polled.offset().unsigned_abs());
         let mut message = Message {
             key: polled.key().map(copied),
             tombstone: polled.payload().is_none(),
@@ -58,6 +59,7 @@ impl Page {
         };
         let millis = polled.timestamp().to_millis().and_then(|millis| u64::try_from(millis).ok());
         message.properties.timestamp = millis.map(|millis| millis / 1000);
+        position.written_ms = millis.and_then(NonZeroU64::new);
         let unreadable = message
             .header(UNREADABLE)
             .map(|_| RowError::new(ErrorKind::Decode, "a header's name is not UTF-8"));

@@ -1,5 +1,6 @@
 //! Turns chunks into rows.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
@@ -81,7 +82,8 @@ impl Unpacking {
             && let Some((at, taken)) = self.take(reader.decoding.max_bytes as usize)
         {
             let id = RecordId::new(page.progress.input, at);
-            let position = Position { id, ..Position::new(&origin, at) };
+            let written_ms = NonZeroU64::new(self.written_ms.cast_unsigned());
+            let position = Position { id, written_ms, ..Position::new(&origin, at) };
             let row = match taken {
                 Ok(entry) => {
                     bytes += entry.len();

@@ -71,7 +71,8 @@ impl Output {
         }
         let config = self.config.resolved().unwrap();
         let mut encoder = Encoder::new(&config);
-        let target = target::open(&config, &self.upstream, &mut encoder);
+        let monitor = faucet_core::Monitor::new("test", "file", "sink");
+        let target = target::open(&config, &self.upstream, &monitor, &mut encoder);
         Ok(Writer(target.map_err(|error| error.to_string())?, encoder))
     }
 
