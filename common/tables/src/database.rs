@@ -40,21 +40,24 @@ pub trait Connection: Send {
     /// Runs statements that are separated by semicolons.
     async fn execute(&mut self, sql: &str) -> Result<(), Fault>;
 
-    /// Runs a whole transaction that changes a table's definition.
-    async fn alter(&mut self, sql: &str) -> Result<(), Fault> {
-        self.execute(sql).await
-    }
+    /// Runs statements that create or change `table`, as one transaction.
+    async fn alter(&mut self, table: &Table, statements: &str) -> Result<(), Fault>;
 
     /// Commits a transaction that wrote rows.
     async fn commit(&mut self) -> Result<(), Fault> {
         self.execute("COMMIT").await
     }
 
-    /// Runs a query whose result is one boolean.
-    async fn ask(&mut self, sql: &str) -> Result<bool, Fault>;
+    /// Runs a query whose result is one `BIGINT`.
+    async fn count(&mut self, sql: &str) -> Result<usize, Fault>;
 
-    /// Adds rows, within a transaction that the caller commits.
-    async fn copy(&mut self, target: Target<'_>, run: Run) -> Result<(), Fault>;
+    /// Adds rows, within a transaction that the caller commits. Returns how many were added.
+    async fn copy(&mut self, target: Target<'_>, run: Run) -> Result<usize, Fault>;
+
+    /// Fails if the last refusal, of a row with values for `columns`, was the table's own fault.
+    async fn rule_out_table(&mut self, _: &Table, _columns: &[String]) -> Result<(), Fault> {
+        Ok(())
+    }
 
     async fn close(self: Box<Self>) {}
 }
@@ -70,6 +73,8 @@ pub enum Target<'a> {
 pub enum Fault {
     /// Some row is at fault, for this reason. The others could be written without it.
     Refused(String),
+    /// The database cut a statement short. One with fewer rows may finish.
+    TimedOut(Error),
     Failed(Error),
 }
 
@@ -84,7 +89,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Refused(reason) => Self::fatal(reason),
-            Fault::Failed(error) => error,
+            Fault::TimedOut(error) | Fault::Failed(error) => error,
         }
     }
 }

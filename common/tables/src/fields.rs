@@ -8,7 +8,13 @@ use faucet_core::record::{Message, View};
 use faucet_core::{ErrorKind, Path, Record, RowError};
 
 use crate::config::{ColumnMapping, Mapping};
-use crate::{infer, message};
+use crate::infer;
+use crate::message::{self, IdKind};
+
+/// The fields of the `message` mapping, as indexes of [`Fields::list`].
+pub const DATA: usize = 0;
+pub const METADATA: usize = 1;
+pub const MSG_ID: usize = 2;
 
 /// One group's values, before any table is considered.
 #[derive(Default)]
@@ -21,6 +27,10 @@ pub struct Fields {
     pub failed: Vec<(usize, RowError)>,
     /// A `msg_id` is a hash, for want of a producer's id.
     pub has_hashed_id: bool,
+    /// A `msg_id` is an offset, for want of a producer's id.
+    pub has_offset_id: bool,
+    /// The offsets of a group with such ids do not only rise.
+    pub offsets_go_back: bool,
     by_name: HashMap<String, usize>,
     values: Vec<Value>,
     text: Vec<u8>,
@@ -62,6 +72,12 @@ impl Fields {
                 Err(error) => fields.failed.push((index, error)),
             }
         }
+        let goes_back = |pair: &[Record]| {
+            let (before, after) = (&pair[0].position, &pair[1].position);
+            after.at < before.at || (after.at == before.at && after.written_ms != before.written_ms)
+        };
+        fields.offsets_go_back =
+            fields.has_offset_id && !fields.key.is_empty() && records.windows(2).any(goes_back);
         fields
     }
 
@@ -132,12 +148,14 @@ impl Fields {
     fn add_message(&mut self, record: usize, view: &View<'_>) -> Result<(), RowError> {
         let none = Message::default();
         let message = view.message()?.unwrap_or(&none);
-        let base64 = self.add_with(record, 0, |out| message::write_data(view, out))?;
-        self.add_with(record, 1, |out| {
+        let base64 = self.add_with(record, DATA, |out| message::write_data(view, out))?;
+        self.add_with(record, METADATA, |out| {
             message::write_metadata(view.record(), message, base64, out)
         });
-        self.has_hashed_id |=
-            self.add_with(record, 2, |out| message::write_id(view.record(), message, out));
+        let id =
+            self.add_with(record, MSG_ID, |out| message::write_id(view.record(), message, out));
+        self.has_hashed_id |= id == IdKind::Hash;
+        self.has_offset_id |= id == IdKind::Offset;
         Ok(())
     }
 

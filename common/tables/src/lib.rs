@@ -21,6 +21,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod time;
+mod transaction_size;
 
 pub use config::{ColumnMapping, Key, TableConfig, WriteMode};
 pub use database::{Connection, Database, Dialect, Fault, Target};

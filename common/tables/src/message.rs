@@ -57,30 +57,55 @@ pub fn write_metadata(record: &Record, message: &Message, base64: bool, out: &mu
         }
         _ => {}
     }
+    if let Some(ms) = record.position.written_ms {
+        json::write(object.field("written_ms"), &ms);
+    }
     if base64 {
         json::write_str(object.field("data_encoding"), "base64");
     }
     object.end();
 }
 
-/// Appends the id as a JSON string, and returns whether it is a hash, which can repeat.
-pub fn write_id(record: &Record, message: &Message, out: &mut Vec<u8>) -> bool {
+/// What a `msg_id` is made of.
+#[derive(PartialEq)]
+pub enum IdKind {
+    /// The producer's id, or a row's number.
+    Given,
+    /// A hash, which can repeat.
+    Hash,
+    /// An offset, which a stream or topic that is created anew uses again.
+    Offset,
+}
+
+/// Appends the id as a JSON string. Each part of a message after the first has its number added.
+pub fn write_id(record: &Record, message: &Message, out: &mut Vec<u8>) -> IdKind {
+    let kind = write_message_id(record, message, out);
+    if let number @ 1.. = record.position.part.number {
+        out.pop();
+        out.push(b'#');
+        out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        out.push(b'"');
+    }
+    kind
+}
+
+fn write_message_id(record: &Record, message: &Message, out: &mut Vec<u8>) -> IdKind {
     if let Some(id) = message.properties.message_id.as_ref().filter(|id| !id.is_empty()) {
         id.write_json(out);
-        return false;
+        return IdKind::Given;
     }
     let at = record.position.at;
     let id = match &*record.position.origin {
         Origin::Queue { .. } => {
             write_hash(record, message, out);
-            return true;
+            return IdKind::Hash;
         }
         Origin::Stream { stream: name } | Origin::File { file: name } => format!("{name}:{at}"),
         Origin::Topic { topic, partition } => format!("{topic}:{partition}:{at}"),
         Origin::Other {} => at.to_string(),
     };
     json::write_str(out, &id);
-    false
+    if record.position.origin.queue().is_some() { IdKind::Offset } else { IdKind::Given }
 }
 
 fn write_hash(record: &Record, message: &Message, out: &mut Vec<u8>) {

@@ -7,7 +7,7 @@ use faucet_core::RowError;
 use faucet_core::json::Kind;
 
 use crate::column_type::ColumnType;
-use crate::fields::{self, Fields, unfit};
+use crate::fields::{self, DATA, Fields, METADATA, MSG_ID, unfit};
 use crate::layout::{Layout, MAX_COLUMNS};
 use crate::{Dialect, Table, cell, sql};
 
@@ -15,10 +15,29 @@ pub struct Rows {
     pub table: Arc<Table>,
     /// The key's columns; empty when appending.
     pub key: Vec<usize>,
+    pub offset_ids: Option<OffsetIds>,
     pub failed: Vec<(usize, RowError)>,
     rows: Vec<Row>,
     cells: Vec<Cell>,
     text: Vec<u8>,
+}
+
+/// The rows are upserted by a `msg_id` that, for some of them, is an offset.
+pub struct OffsetIds {
+    /// Those of `data`, `metadata` and `msg_id`.
+    pub columns: [usize; 3],
+    /// Two messages of this very group may have the same offset.
+    pub may_repeat: bool,
+}
+
+impl OffsetIds {
+    fn new(fields: &Fields, layout: &Layout) -> Option<Self> {
+        if !(fields.has_offset_id && fields.key.contains(&MSG_ID)) {
+            return None;
+        }
+        let columns = [layout.columns[DATA]?, layout.columns[METADATA]?, layout.columns[MSG_ID]?];
+        Some(Self { columns, may_repeat: fields.offsets_go_back })
+    }
 }
 
 struct Row {
@@ -39,6 +58,7 @@ impl Rows {
         let mut rows = Self {
             table: Arc::clone(table),
             key: layout.key(fields).unwrap_or_default(),
+            offset_ids: OffsetIds::new(fields, layout),
             failed: fields.failed.clone(),
             rows: Vec::with_capacity(fields.rows.len()),
             cells: Vec::with_capacity(values),

@@ -11,6 +11,7 @@ use faucet_core::{Error, ErrorKind, Link, Outcome, Result, RowError};
 use crate::fields::Fields;
 use crate::layout::{Change, Definition, Layout};
 use crate::rows::Rows;
+use crate::transaction_size::TransactionSize;
 use crate::{
     Connection, Database, Dialect, Fault, Run, Table, TableConfig, Target, quote_all, sql,
 };
@@ -37,6 +38,7 @@ pub struct Session {
     /// Until a reconnect nothing is written, so that no row overtakes those to be sent again.
     broken: Option<Error>,
     pub last_used: Instant,
+    size: TransactionSize,
 }
 
 impl Session {
@@ -45,6 +47,7 @@ impl Session {
         dialect: &'static Dialect,
         database: Box<dyn Database>,
         link: Link,
+        deadline: Duration,
     ) -> Self {
         Self {
             config,
@@ -59,6 +62,7 @@ impl Session {
             staged: false,
             broken: None,
             last_used: Instant::now(),
+            size: TransactionSize::new(deadline),
         }
     }
 
@@ -187,7 +191,7 @@ impl Session {
 
     async fn retype(&mut self, column: &Definition) -> Result<()> {
         let refusal = match sql::retype_would_alter(&self.table, column) {
-            Some(question) if self.connection().ask(&question).await? => {
+            Some(question) if self.connection().count(&question).await? > 0 => {
                 Some(Error::fatal("that would alter a value in it"))
             }
             _ => self.change(&sql::retype(&self.table, column)).await?,
@@ -205,7 +209,8 @@ impl Session {
 
     /// Changes the table in one transaction, and returns the database's refusal, if any.
     async fn change(&mut self, statements: &str) -> Result<Option<Error>> {
-        let done = self.connection().alter(&format!("BEGIN; {statements}; COMMIT")).await;
+        let table = Arc::clone(&self.table);
+        let done = self.connection().alter(&table, statements).await;
         CHANGES.fetch_add(1, Ordering::Relaxed);
         self.refusal(done).await
     }
@@ -226,7 +231,9 @@ impl Session {
 
     async fn roll_back(&mut self) -> Result<()> {
         match self.connection().execute("ROLLBACK").await {
-            Err(Fault::Failed(error)) if error.is_connection() => Err(error),
+            Err(Fault::TimedOut(error) | Fault::Failed(error)) if error.is_connection() => {
+                Err(error)
+            }
             // A commit that failed has ended its transaction already.
             _ => Ok(()),
         }
@@ -264,18 +271,35 @@ impl Session {
         let mut outcome = Outcome::failing(std::mem::take(&mut rows.failed));
         let rows = Arc::new(rows);
         let mut pending = Vec::from_iter((rows.count() > 0).then(|| 0..rows.count()));
-        while let Some(range) = pending.pop() {
+        while let Some(mut range) = pending.pop() {
+            if range.len() > self.size.rows() {
+                pending.push(range.start + self.size.rows()..range.end);
+                range.end = range.start + self.size.rows();
+            }
+            let began = Instant::now();
             match self.commit(&rows, range.clone()).await {
-                Ok(()) => {}
+                Ok(skipped) => {
+                    outcome.filtered += skipped;
+                    self.size.committed(range.len(), began.elapsed());
+                    self.link.progress();
+                }
                 Err(Fault::Refused(why)) if range.len() == 1 => {
                     let error = RowError::new(ErrorKind::Rejected, why);
                     outcome.failed.push((rows.record(range.start), error));
+                    self.link.progress();
                 }
                 Err(Fault::Refused(_)) => {
                     let middle = range.start.midpoint(range.end);
                     pending.extend([middle..range.end, range.start..middle]);
                 }
-                Err(Fault::Failed(error)) => {
+                Err(Fault::TimedOut(error)) if range.len() > 1 => {
+                    let table = &self.config.table_name;
+                    tracing::info!("{table}: {error}; trying fewer rows than {}", range.len());
+                    self.size.timed_out(range.len());
+                    pending.push(range);
+                }
+                // A lock or a busy server makes one row time out too, so that is not its fault.
+                Err(Fault::TimedOut(error) | Fault::Failed(error)) => {
                     let rest = range.start..rows.count();
                     outcome.unconfirmed = rest.map(|row| rows.record(row)).collect();
                     let place = format!("cannot write to table {}", self.config.table_name);
@@ -288,34 +312,62 @@ impl Session {
         outcome
     }
 
-    async fn commit(&mut self, rows: &Arc<Rows>, range: Range<usize>) -> Result<(), Fault> {
+    /// Returns how many of the rows a trigger left out.
+    async fn commit(&mut self, rows: &Arc<Rows>, range: Range<usize>) -> Result<usize, Fault> {
         self.stage(&rows.key).await?;
         let transaction = async {
             self.connection().execute("BEGIN").await?;
-            for run in rows.runs(range) {
-                self.insert(rows, run).await?;
+            let mut skipped = 0;
+            for run in rows.runs(range.clone()) {
+                skipped += self.insert(rows, run).await?;
             }
-            self.connection().commit().await
+            self.connection().commit().await.map(|()| skipped)
         };
         let done = transaction.await;
-        if matches!(done, Err(Fault::Refused(_))) {
+        if matches!(done, Err(Fault::Refused(_) | Fault::TimedOut(_))) {
             self.roll_back().await?;
+        }
+        if matches!(done, Err(Fault::Refused(_))) && range.len() == 1 {
+            let run = rows.runs(range).next().expect("it has a row");
+            self.connection().rule_out_table(&rows.table, run.columns()).await?;
         }
         done
     }
 
-    async fn insert(&mut self, rows: &Rows, run: Run) -> Result<(), Fault> {
-        let name = self.config.table_name.clone();
+    async fn insert(&mut self, rows: &Rows, run: Run) -> Result<usize, Fault> {
+        let (name, table, count) = (self.config.table_name.clone(), &rows.table, run.rows().len());
         let connection = self.connection();
         if !rows.key.is_empty() {
-            let upsert = sql::upsert(&rows.table, run.columns(), &rows.key);
-            connection.copy(Target::Staging, run).await?;
-            connection.execute(&upsert).await
-        } else if run.columns().is_empty() {
-            let insert = format!("INSERT INTO {} DEFAULT VALUES;", rows.table.name);
-            connection.execute(&insert.repeat(run.rows().len())).await
-        } else {
-            connection.copy(Target::Table(&name), run).await
+            return self.upsert(rows, run).await;
         }
+        if !run.columns().is_empty() {
+            return Ok(count.saturating_sub(connection.copy(Target::Table(&name), run).await?));
+        }
+        let insert = format!("INSERT INTO {} DEFAULT VALUES", table.name);
+        if !table.may_skip_rows {
+            return connection.execute(&format!("{insert};").repeat(count)).await.map(|()| 0);
+        }
+        let insert = format!("WITH one AS ({insert} RETURNING 1) SELECT 1 - count(*) FROM one");
+        let mut skipped = 0;
+        for _ in 0..count {
+            skipped += connection.count(&insert).await?;
+        }
+        Ok(skipped)
+    }
+
+    async fn upsert(&mut self, rows: &Rows, run: Run) -> Result<usize, Fault> {
+        let (table, key, columns) = (&rows.table, &rows.key, run.columns().to_vec());
+        let connection = self.connection();
+        connection.copy(Target::Staging, run).await?;
+        if let Some(offsets) = &rows.offset_ids {
+            connection.execute(&sql::rename_reused_offsets(table, key, offsets)).await?;
+        }
+        let clear = sql::clear_staging();
+        if !table.may_skip_rows {
+            let upsert = sql::upsert(table, &columns, key);
+            return connection.execute(&format!("{upsert}; {clear}")).await.map(|()| 0);
+        }
+        let skipped = connection.count(&sql::upsert_counting_skipped(table, &columns, key)).await?;
+        connection.execute(&clear).await.map(|()| skipped)
     }
 }

@@ -3,11 +3,13 @@
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
+use faucet_core::policy::Retry;
 use faucet_core::{
     Checkup, Ending, Monitor, Pace, Receipt, Record, Result, Sink, SinkContext, Upstream,
     async_trait, blocking,
 };
 use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard};
+use tokio::task::JoinSet;
 
 use crate::config::Mapping;
 use crate::fields::Fields;
@@ -29,6 +31,8 @@ struct TableSink {
     /// The table as the last write left it.
     table: Arc<Table>,
     session: Arc<Mutex<Session>>,
+    /// The commit under way, which must not outlive a run that has given up on it.
+    loading: JoinSet<()>,
 }
 
 struct Encoder {
@@ -60,7 +64,7 @@ impl TableConfig {
     ) -> Result<Box<dyn Sink>> {
         let mapping = self.mapping(&context.upstream);
         let fields = Fields::split(&[], &mapping);
-        let session = self.session(dialect, database, &context.monitor);
+        let session = self.session(dialect, database, &context.monitor, context.retry);
         let mut held = hold(&session).await;
         let opening = &mut held.session;
         opening.refresh().await?;
@@ -73,7 +77,7 @@ impl TableConfig {
         let table = Arc::clone(&opening.table);
         let encoder = Arc::new(Encoder { mapping, dialect, hashed_key_warning: Once::new() });
         let batch_size = self.batch_size.unwrap_or(dialect.batch_size);
-        Ok(Box::new(TableSink { encoder, batch_size, table, session }))
+        Ok(Box::new(TableSink { encoder, batch_size, table, session, loading: JoinSet::new() }))
     }
 
     /// Checks the connection, the table and its key, and changes nothing.
@@ -85,7 +89,8 @@ impl TableConfig {
         checkup: &mut Checkup,
     ) -> Result<()> {
         let fields = Fields::split(&[], &self.mapping(upstream));
-        let session = self.session(dialect, database, &Monitor::new("doctor", dialect.name, ""));
+        let monitor = Monitor::new("doctor", dialect.name, "");
+        let session = self.session(dialect, database, &monitor, Retry::default());
         let mut held = hold(&session).await;
         held.session.refresh().await?;
         checkup.pass(format!("connected to {}", dialect.name));
@@ -99,8 +104,10 @@ impl TableConfig {
         dialect: &'static Dialect,
         database: impl Database,
         monitor: &Monitor,
+        retry: Retry,
     ) -> Arc<Mutex<Session>> {
-        let session = Session::new(self.clone(), dialect, Box::new(database), monitor.link());
+        let (link, deadline) = (monitor.link(), retry.progress_deadline());
+        let session = Session::new(self.clone(), dialect, Box::new(database), link, deadline);
         Arc::new(Mutex::new(session))
     }
 }
@@ -151,7 +158,8 @@ impl Sink for TableSink {
         let rows = encode.await.map_err(|error| session.break_off(error))?;
         self.table = Arc::clone(&session.table);
         let (reporter, receipt) = Receipt::pending();
-        tokio::spawn(async move {
+        while self.loading.try_join_next().is_some() {}
+        self.loading.spawn(async move {
             reporter.report(held.session.load(rows).await);
             drop(held);
         });

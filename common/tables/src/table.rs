@@ -11,6 +11,8 @@ pub struct Table {
     pub exists: bool,
     /// The full name, in SQL, of a schema that has yet to be created.
     pub missing_schema: Option<String>,
+    /// A trigger may leave out a row that it is given.
+    pub may_skip_rows: bool,
     pub columns: Vec<Column>,
 }
 

@@ -46,7 +46,8 @@ impl Connection for DuckDbConnection {
 
     /// DuckDB 1.5 cannot replay many such changes from its log, and then refuses to open the file.
     /// So they bypass the log: a commit that is due a checkpoint goes straight into the file.
-    async fn alter(&mut self, sql: &str) -> Result<(), Fault> {
+    async fn alter(&mut self, _: &Table, statements: &str) -> Result<(), Fault> {
+        let sql = format!("BEGIN; {statements}; COMMIT");
         let done =
             self.execute(&format!("SET checkpoint_threshold = '0B'; {sql}; CHECKPOINT")).await;
         if done.is_err() {
@@ -68,7 +69,7 @@ impl Connection for DuckDbConnection {
         Ok(())
     }
 
-    async fn ask(&mut self, sql: &str) -> Result<bool, Fault> {
+    async fn count(&mut self, sql: &str) -> Result<usize, Fault> {
         let sql = sql.to_owned();
         self.with(move |lease| {
             lease.connection.query_row(&sql, [], |row| row.get(0)).map_err(fault)
@@ -76,7 +77,7 @@ impl Connection for DuckDbConnection {
         .await
     }
 
-    async fn copy(&mut self, target: Target<'_>, run: Run) -> Result<(), Fault> {
+    async fn copy(&mut self, target: Target<'_>, run: Run) -> Result<usize, Fault> {
         let name = match target {
             Target::Table(name) => Some(name.clone()),
             Target::Staging => None,
@@ -125,6 +126,7 @@ fn describe(lease: &Lease, name: &TableName) -> duckdb::Result<Table> {
         name: format!("{schema}.{}", quote(&name.table)),
         exists: !columns.is_empty(),
         missing_schema: is_missing.then_some(schema),
+        may_skip_rows: false,
         columns,
     })
 }
@@ -143,7 +145,7 @@ fn appender<'a>(
     lease.connection.appender_with_columns_to_catalog_and_db(table, catalog, schema, &columns)
 }
 
-fn append(mut appender: Appender<'_>, run: &Run) -> Result<(), Fault> {
+fn append(mut appender: Appender<'_>, run: &Run) -> Result<usize, Fault> {
     let intervals: Vec<bool> = run.columns().iter().map(|name| run.is_interval(name)).collect();
     let mut values = Vec::new();
     for row in run.rows() {
@@ -166,7 +168,7 @@ fn append(mut appender: Appender<'_>, run: &Run) -> Result<(), Fault> {
         }
     }
     // Dropping it would flush too, and swallow the error.
-    appender.flush().map_err(fault)
+    appender.flush().map(|()| run.rows().len()).map_err(fault)
 }
 
 /// The appender reads every type from text but this one.

@@ -1,32 +1,43 @@
 //! Connects, describes a table, and copies rows into it.
 
 use std::pin::pin;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use bytes::Bytes;
 use faucet_common_net::Server;
 use faucet_common_tables::{
     Column, Connection, Database, Fault, Run, STAGING, Table, TableName, Target, quote, quote_all,
 };
-use faucet_core::{Error, Link, Result, async_trait};
+use faucet_core::{Link, Result, async_trait};
 use futures_util::SinkExt;
 use tokio::task::AbortHandle;
+use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use crate::errors;
-use crate::tls::Connector;
+use crate::probe::Probe;
 use crate::url::Address;
+use crate::{defaults, errors};
 
 /// Rows are sent in pieces, so that the server reads one while the next is being written.
 const PIECE_BYTES: usize = 128 << 10;
+
+/// While a change to a table waits for its lock, every reader waits behind it. So it waits only
+/// this long at a time, with a pause between.
+const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";
+const LOCK_PAUSE: Duration = Duration::from_millis(500);
 
 /// A commit that is not yet on disk must not be acknowledged, whatever the server's default is.
 const SESSION: &str = "SET standard_conforming_strings = on; SET client_min_messages = warning;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 
+/// Whether there is the table, its schema, and a `BEFORE` trigger for each row.
 const EXISTENCE: &str = "SELECT to_regclass($1) IS NOT NULL,
-    EXISTS (SELECT FROM pg_namespace WHERE nspname::text = $2)";
+    EXISTS (SELECT FROM pg_namespace WHERE nspname::text = $2),
+    EXISTS (SELECT FROM pg_trigger WHERE tgtype & 3 = 3 AND (tgrelid = to_regclass($1)
+        OR tgrelid IN (SELECT relid FROM pg_partition_tree(to_regclass($1)))))";
 
 /// Follows domains and arrays down to the type whose limits count.
 const COLUMNS: &str = "WITH RECURSIVE layer (attnum, type, modifier, list, fallback) AS (
@@ -50,11 +61,20 @@ const COLUMNS: &str = "WITH RECURSIVE layer (attnum, type, modifier, list, fallb
     FROM layer JOIN pg_type ON pg_type.oid = type JOIN pg_attribute USING (attnum)
     WHERE attrelid = to_regclass($1) AND typtype <> 'd' AND typcategory <> 'A' ORDER BY attnum";
 
-struct PostgresConnection {
+pub struct Postgres {
+    pub address: Address,
+    /// How long the engine waits for progress.
+    pub deadline: Duration,
+}
+
+pub struct PostgresConnection {
     client: Client,
     server: Server,
+    probe: Probe,
+    driver: AbortHandle,
     /// Takes the link down if the connection ends before this is dropped.
     watcher: AbortHandle,
+    last_refusal: Mutex<Option<DbError>>,
 }
 
 impl Drop for PostgresConnection {
@@ -64,39 +84,58 @@ impl Drop for PostgresConnection {
 }
 
 #[async_trait]
-impl Database for Address {
+impl Database for Postgres {
     async fn connect(&self, link: &Link) -> Result<Box<dyn Connection>> {
-        let (server, patience) = (self.server(), self.patience());
-        let connecting = self.config.connect(Connector(self.tls.clone()));
-        let connected = tokio::time::timeout(patience, connecting).await.map_err(|_| {
-            Error::connection(format!(
-                "{server} did not answer within {patience:?}; check the address, and that it is Postgres"
-            ))
-        })?;
-        let (client, socket) = connected.map_err(|error| errors::on_connecting(&server, &error))?;
-        let (driver, link) = (tokio::spawn(socket), link.clone());
+        let (address, server) = (&self.address, self.address.server());
+        let (client, driving) = address.connect().await?;
+        let set_up = async {
+            client.batch_execute(SESSION).await?;
+            Probe::new(address, &client, self.deadline, link).await
+        };
+        let driver = driving.abort_handle();
+        let probe = address.in_time(set_up).await.inspect_err(|_| driver.abort())?;
+        let probe = probe.map_err(|error| errors::fault(&server, &error))?;
+        let link = link.clone();
         let watcher = tokio::spawn(async move {
             // Whoever next uses the client learns why.
-            let _ended = driver.await;
+            let _ended = driving.await;
             link.down();
         });
-        let mut connection = PostgresConnection { client, server, watcher: watcher.abort_handle() };
-        connection.execute(SESSION).await?;
-        Ok(Box::new(connection))
+        let (watcher, last_refusal) = (watcher.abort_handle(), Mutex::default());
+        Ok(Box::new(PostgresConnection { client, server, probe, driver, watcher, last_refusal }))
     }
 }
 
 impl PostgresConnection {
-    fn sorted<T>(&self, result: Result<T, tokio_postgres::Error>) -> Result<T, Fault> {
-        result.map_err(|error| errors::fault(&self.server, &error))
+    /// Waits for a request's answer, unless the link stalls. See [`Probe::stalled`].
+    async fn answer<T>(
+        &self,
+        is_finite: bool,
+        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, Fault> {
+        tokio::select! {
+            biased;
+            answer = request => answer.map_err(|error| {
+                *self.last_refusal.lock().expect("no holder panics") = error.as_db_error().cloned();
+                errors::fault(&self.server, &error)
+            }),
+            error = self.probe.stalled(is_finite) => {
+                self.driver.abort();
+                Err(error.into())
+            }
+        }
     }
 
-    async fn query(&self, sql: &str, texts: &[&String]) -> Result<Vec<Row>, Fault> {
-        let parameters: Vec<_> = texts.iter().map(|text| (*text as _, Type::TEXT)).collect();
-        self.sorted(self.client.query_typed(sql, &parameters).await)
+    fn take_refusal(&self) -> Option<DbError> {
+        self.last_refusal.lock().expect("no holder panics").take()
     }
 
-    async fn send(&self, statement: &str, run: &Run) -> Result<(), tokio_postgres::Error> {
+    pub async fn query(&self, sql: &str, texts: &[&str]) -> Result<Vec<Row>, Fault> {
+        let parameters: Vec<_> = texts.iter().map(|text| (text as _, Type::TEXT)).collect();
+        self.answer(false, self.client.query_typed(sql, &parameters)).await
+    }
+
+    async fn send(&self, statement: &str, run: &Run) -> Result<usize, tokio_postgres::Error> {
         let mut copy = pin!(self.client.copy_in::<_, Bytes>(statement).await?);
         let (mut rows, mut values) = (run.rows(), Vec::new());
         while !rows.is_empty() {
@@ -109,7 +148,7 @@ impl PostgresConnection {
             }
             copy.feed(piece.into()).await?;
         }
-        copy.finish().await.map(drop)
+        copy.finish().await.map(|copied| copied as usize)
     }
 }
 
@@ -122,6 +161,7 @@ impl Connection for PostgresConnection {
         let column = |row: &Row| Column::new(row.get(0), row.get(1), row.get(2), row.get(3));
         Ok(Table {
             exists,
+            may_skip_rows: found.get(2),
             missing_schema: name.schema.as_deref().filter(|_| !has_schema).map(quote),
             columns: self.query(COLUMNS, &[&sql_name]).await?.iter().map(column).collect(),
             name: sql_name,
@@ -129,20 +169,46 @@ impl Connection for PostgresConnection {
     }
 
     async fn execute(&mut self, sql: &str) -> Result<(), Fault> {
-        self.sorted(self.client.batch_execute(sql).await)
+        self.answer(false, self.client.batch_execute(sql)).await
     }
 
-    async fn ask(&mut self, sql: &str) -> Result<bool, Fault> {
-        Ok(self.query(sql, &[]).await?[0].get(0))
+    async fn alter(&mut self, table: &Table, statements: &str) -> Result<(), Fault> {
+        let mut first = String::new();
+        loop {
+            let sql = format!("BEGIN; {first} {LOCK_TIMEOUT}; {statements}; COMMIT");
+            let done = self.answer(true, self.client.batch_execute(&sql)).await;
+            let is_locked = |refusal: DbError| *refusal.code() == SqlState::LOCK_NOT_AVAILABLE;
+            if !(done.is_err() && self.take_refusal().is_some_and(is_locked)) {
+                return done;
+            }
+            self.execute("ROLLBACK").await?;
+            if table.exists && first.is_empty() {
+                tracing::warn!("cannot change table {} while it is in use; waiting", table.name);
+                // Autovacuum gives way only to a longer wait, and this one holds up no query.
+                first = format!("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE;", table.name);
+            }
+            tokio::time::sleep(LOCK_PAUSE).await;
+        }
     }
 
-    async fn copy(&mut self, target: Target<'_>, run: Run) -> Result<(), Fault> {
+    async fn count(&mut self, sql: &str) -> Result<usize, Fault> {
+        Ok(self.query(sql, &[]).await?[0].get::<_, i64>(0).try_into().unwrap_or(0))
+    }
+
+    async fn copy(&mut self, target: Target<'_>, run: Run) -> Result<usize, Fault> {
         let table = match target {
             Target::Table(name) => name.to_string(),
             Target::Staging => quote(STAGING),
         };
         let statement = format!("COPY {table} ({}) FROM STDIN", quote_all(run.columns()));
-        self.sorted(self.send(&statement, &run).await)
+        self.answer(false, self.send(&statement, &run)).await
+    }
+
+    async fn rule_out_table(&mut self, table: &Table, columns: &[String]) -> Result<(), Fault> {
+        match self.take_refusal() {
+            Some(refusal) => defaults::rule_out(self, &refusal, table, columns).await,
+            None => Ok(()),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::io;
 use faucet_common_net::{Server, broken};
 use faucet_common_tables::Fault;
 use faucet_core::Error;
-use tokio_postgres::error::DbError;
+use tokio_postgres::error::{DbError, SqlState};
 
 pub fn on_connecting(server: &Server, error: &tokio_postgres::Error) -> Error {
     if let Some(refusal) = error.as_db_error() {
@@ -45,15 +45,24 @@ pub fn fault(server: &Server, error: &tokio_postgres::Error) -> Fault {
     let Some(refusal) = error.as_db_error() else { return lost(server, error).into() };
     let (code, message) = (refusal.code().code(), refusal.message());
     let is_one_of = |prefixes: &[&str]| prefixes.iter().any(|prefix| code.starts_with(prefix));
-    // Bad data, a constraint, a trigger's objection, a value too large to store or index.
-    if is_one_of(&["21", "22", "23", "27", "44", "54", "P0", "428C9"]) {
+    if *refusal.code() == SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED {
+        let cure = "widen the column and its sequence, as to bigint";
+        return Error::fatal(format!("{server} says: {message}; {cure}")).into();
+    }
+    // Bad data, a constraint, a value too large to store or index.
+    let is_bad_row = is_one_of(&["21", "22", "23", "27", "44", "54", "428C9"]);
+    // PL/pgSQL's RAISE can give any code. Other languages give class 38.
+    let is_raised = refusal.routine() == Some("exec_stmt_raise") && !may_pass(refusal);
+    if is_bad_row || is_raised || is_one_of(&["38", "45", "P0"]) {
         return Fault::Refused(format!("the table refused the row: {message}"));
     }
     let hint = refusal.hint().map(|hint| format!(" ({hint})")).unwrap_or_default();
     let cure = if code == "42501" { "; grant this user that right" } else { "" };
     let message = format!("{server} says: {message}{hint}{cure}");
-    // A table or column that was dropped meanwhile is looked for again after the reconnect.
-    if may_pass(refusal) || is_one_of(&["42P01", "42703"]) {
+    if *refusal.code() == SqlState::QUERY_CANCELED {
+        Fault::TimedOut(Error::connection(message))
+    } else if may_pass(refusal) || is_one_of(&["42P01", "42703"]) {
+        // A table or column that was dropped meanwhile is looked for again after the reconnect.
         Error::connection(message).into()
     } else {
         Error::fatal(message).into()

@@ -1,12 +1,16 @@
 //! Writes records to a Postgres table.
 
 mod connection;
+mod defaults;
+mod dial;
 mod errors;
+mod probe;
 mod tls;
 mod url;
 
 use faucet_common_net::Tls;
 use faucet_common_tables::{Dialect, TableConfig};
+use faucet_core::policy::Retry;
 use faucet_core::{
     Check, Checkup, Descriptor, Error, Result, Secret, Sink, SinkConfig, SinkContext, Upstream,
     async_trait,
@@ -14,6 +18,7 @@ use faucet_core::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::connection::Postgres;
 use crate::url::Address;
 
 pub const DESCRIPTORS: &[Descriptor<dyn SinkConfig>] = &[Descriptor::sink::<PostgresSinkConfig>(
@@ -63,17 +68,20 @@ impl SinkConfig for PostgresSinkConfig {
     }
 
     async fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
-        self.table.open(&DIALECT, self.address().map_err(Error::config)?, &context).await
+        self.table.open(&DIALECT, self.database(context.retry)?, &context).await
     }
 
     async fn examine(&self, upstream: &Upstream, checkup: &mut Checkup) -> Result<()> {
-        self.table
-            .examine(&DIALECT, self.address().map_err(Error::config)?, upstream, checkup)
-            .await
+        self.table.examine(&DIALECT, self.database(Retry::default())?, upstream, checkup).await
     }
 }
 
 impl PostgresSinkConfig {
+    fn database(&self, retry: Retry) -> Result<Postgres> {
+        let address = self.address().map_err(Error::config)?;
+        Ok(Postgres { address, deadline: retry.progress_deadline() })
+    }
+
     fn address(&self) -> Result<Address, String> {
         Address::parse(self.connection_url.expose(), &self.tls)
     }
