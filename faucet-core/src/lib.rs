@@ -39,7 +39,7 @@ pub use entry::Entry;
 pub use error::{Error, ErrorClass, ErrorKind, Result, RowError, cause};
 pub use monitor::{Link, Monitor, QueueMetrics};
 pub use path::Path;
-pub use pipeline::{DeadLetters, Input, Output, Pipeline, Step};
+pub use pipeline::{DeadLetters, DlqRole, Input, Output, Pipeline, Step};
 pub use record::Record;
 pub use secret::Secret;
 pub use sink::{Ending, Outcome, Pace, Receipt, Reporter, Sink, SinkConfig, SinkContext};

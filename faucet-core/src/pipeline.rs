@@ -15,6 +15,7 @@ pub struct Pipeline {
     pub steps: Vec<Step>,
     pub outputs: Vec<Output>,
     pub dlq: Option<DeadLetters>,
+    pub dlq_role: DlqRole,
     /// The directory in which positions are kept.
     pub state: Option<PathBuf>,
     pub limits: Limits,
@@ -57,6 +58,17 @@ pub struct DeadLetters {
     pub sink: Arc<dyn SinkConfig>,
     /// A failed row past this many stays at its source and fails the run.
     pub max_failures_total: Option<u64>,
+}
+
+/// What stands in the DLQ's place, so that the log says truly where a failed row went.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum DlqRole {
+    #[default]
+    Dlq,
+    /// The file or queue that the rows are being taken out of.
+    Origin,
+    /// Something that shows each failure itself, and stores none.
+    Report,
 }
 
 impl Input {

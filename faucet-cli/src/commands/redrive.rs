@@ -62,7 +62,7 @@ impl Redrive {
         let mut pipeline = dead.pipeline("redrive", courier);
         dead.ends(as_it_came).attach(&mut pipeline, triage.clone());
         (pipeline.limit, pipeline.limits.records_per_second) = (self.limit, self.rate);
-        let summary = runner::run(&pipeline.into(), self.output).await?;
+        let summary = runner::run_leaving(&pipeline.into(), self.output, || u64::MAX).await?;
         let homeless = lock(&triage).homeless;
         let refused = summary.dead_lettered.saturating_sub(homeless);
         let reasons = [

@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use faucet_core::policy::{Action, Poison};
 use faucet_core::{
-    Batch, DeadLetters, Ending, Entry, Pipeline, Record, Result, SinkConfig, Source, SourceConfig,
-    SourceContext, SourceFacts, async_trait,
+    Batch, DeadLetters, DlqRole, Ending, Entry, Pipeline, Record, Result, SinkConfig, Source,
+    SourceConfig, SourceContext, SourceFacts, async_trait,
 };
 
 pub trait Sorter: Send + 'static {
@@ -52,6 +52,7 @@ impl Ends {
         }
         let (connector, sink) = ("dlq".to_owned(), self.sink);
         pipeline.dlq = Some(DeadLetters { connector, sink, max_failures_total: None });
+        pipeline.dlq_role = DlqRole::Origin;
         let poison = &mut pipeline.resilience.poison;
         *poison = poison.map(|poison| Poison { action: Action::Dlq, ..poison });
         pipeline.state = None;

@@ -4,6 +4,7 @@
 mod progress;
 mod signals;
 mod telemetry;
+mod totals;
 
 use std::io::IsTerminal;
 
@@ -12,6 +13,7 @@ use faucet_config::Loaded;
 use faucet_core::{Control, Result, Summary};
 pub use signals::{Signals, stop_on_signals};
 pub use telemetry::{metrics_routes, serve_metrics};
+use totals::Totals;
 
 use crate::console;
 
@@ -27,6 +29,17 @@ pub enum Report {
 
 /// Runs a pipeline to its end or to a signal. The summary is printed also when it fails.
 pub async fn run(loaded: &Loaded, report: Report) -> Result<Summary> {
+    run_leaving(loaded, report, || 0).await
+}
+
+/// For a run whose DLQ is the file or queue that it reads. `left` gives the most rows that went
+/// back there as they were, and so are no new dead letters.
+pub(crate) async fn run_leaving(
+    loaded: &Loaded,
+    report: Report,
+    left: impl Fn() -> u64,
+) -> Result<Summary> {
+    let totals = |control: &Control| Totals::new(control.summary(), left());
     loaded.warnings.iter().for_each(|warning| console::warning(&warning.to_string()));
     let control = Control::default();
     stop_on_signals(&control)?;
@@ -39,20 +52,21 @@ pub async fn run(loaded: &Loaded, report: Report) -> Result<Summary> {
     let line = console::progress().filter(|_| !shares_screen);
     let result = tokio::select! {
         result = loaded.pipeline.run(&control) => result,
-        never = progress::show(line, &control) => match never {},
+        never = progress::show(line, &control, totals) => match never {},
     };
     line.inspect(|line| line.finish_and_clear());
-    let summary = control.summary();
-    let printed = print_summary(loaded, &summary, report, result.is_ok());
-    result.and(printed).map(|()| summary)
+    let printed = print_summary(loaded, &totals(&control), report, result.is_ok());
+    result.and(printed).map(|()| control.summary())
 }
 
-fn print_summary(loaded: &Loaded, summary: &Summary, report: Report, finished: bool) -> Result<()> {
-    let Summary { read, delivered, filtered, dead_lettered, dropped, retried, seconds } = *summary;
+fn print_summary(loaded: &Loaded, totals: &Totals, report: Report, finished: bool) -> Result<()> {
+    let Summary { read, delivered, filtered, dead_lettered, dropped, retried, seconds } =
+        totals.summary;
+    let left = (totals.left > 0).then_some(totals.left);
     let pipeline = loaded.pipeline.name.as_str();
     let outcome = if finished { "finished" } else { "failed" };
     if report == Report::Json {
-        let object = serde_json::to_string(summary).expect("a summary is plain numbers");
+        let object = serde_json::to_string(totals).expect("a summary is plain numbers");
         if !loaded.writes_stdout {
             return console::print(object);
         }
@@ -60,13 +74,13 @@ fn print_summary(loaded: &Loaded, summary: &Summary, report: Report, finished: b
     } else if console::logs_json() {
         tracing::info!(
             target: console::REPORT,
-            pipeline, read, delivered, filtered, dead_lettered, dropped, retried, seconds, "{outcome}"
+            pipeline, read, delivered, filtered, dead_lettered, left, dropped, retried, seconds,
+            "{outcome}"
         );
     } else {
         let pace = progress::pace(read, seconds).filter(|_| read >= 1000);
         let pace = pace.map(|pace| format!(" ({pace})")).unwrap_or_default();
-        let counts = progress::counts(summary);
-        console::note(&format!("{pipeline}: {outcome} after {seconds:.2} s: {counts}{pace}"));
+        console::note(&format!("{pipeline}: {outcome} after {seconds:.2} s: {totals}{pace}"));
     }
     Ok(())
 }

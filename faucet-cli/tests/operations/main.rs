@@ -7,6 +7,7 @@ mod queues;
 mod redrive;
 mod replay;
 mod sharing;
+mod summaries;
 
 use faucet_testkit::{Amqp, Faucet, Finished, Vhost, json_lines};
 use serde_json::{Value, json};

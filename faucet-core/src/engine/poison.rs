@@ -9,7 +9,7 @@ use super::run_state::{Leg, RunState};
 use crate::control::Count;
 use crate::dead_letter::{Envelope, Place, Stage};
 use crate::policy::Action;
-use crate::{Error, ErrorKind, Monitor, RowError};
+use crate::{DlqRole, Error, ErrorKind, Monitor, RowError};
 
 /// A dead letter never waits for room: its row holds its share of the budget until it is written.
 #[derive(Clone)]
@@ -115,7 +115,11 @@ impl Disposal {
     }
 
     fn letter(&mut self, failure: Failure) -> Leg {
-        self.log_first(&failure, "sent to the DLQ");
+        match self.run.dlq_role {
+            DlqRole::Dlq => self.log_first(&failure, "sent to the DLQ"),
+            DlqRole::Origin => self.log_first(&failure, "put back"),
+            DlqRole::Report => {}
+        }
         let Failure { leg: Leg { record, mut tag }, error, place } = failure;
         self.dead_letters[error.kind as usize].increment(1);
         let attempts = std::mem::take(&mut tag.attempts).max(1);

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::ledger::Ledger;
 use crate::control::Counts;
 use crate::policy::{Limits, Resilience};
-use crate::{Ack, Control, Error, Monitor, Pipeline, Record};
+use crate::{Ack, Control, DlqRole, Error, Monitor, Pipeline, Record};
 
 /// What a record costs in memory besides its payload, with room for its metadata.
 const RECORD_OVERHEAD: usize = 512;
@@ -44,6 +44,7 @@ pub struct InputState {
 
 pub struct RunState {
     pub pipeline: String,
+    pub dlq_role: DlqRole,
     pub limits: Limits,
     pub resilience: Resilience,
     pub control: Control,
@@ -66,6 +67,7 @@ impl RunState {
         };
         let state = Self {
             pipeline: pipeline.name.clone(),
+            dlq_role: pipeline.dlq_role,
             limits: pipeline.limits,
             resilience: pipeline.resilience,
             control: control.clone(),

@@ -96,7 +96,7 @@ impl Replay {
         let run = async |ends: Ends| {
             let mut loaded = loaded.clone();
             ends.attach(&mut loaded.pipeline, triage.clone());
-            runner::run(&loaded, self.output).await.map_err(advise)
+            runner::run_leaving(&loaded, self.output, || lock(&triage).kept()).await.map_err(advise)
         };
         let summary = match store {
             Store::File(file) => {
