@@ -2,11 +2,11 @@
 //!
 //! A return has no sequence number, and nothing may be added to a user's message. But returns
 //! come in the order of publishing, each before its own confirm, so it is the first unconfirmed
-//! row with the same exchange, key, body and headers. Rows equal in all of those route alike.
+//! row with the same exchange, key, body and properties. Rows equal in all of those route alike.
 
 use bytes::{Bytes, BytesMut};
 use faucet_common_amqp::wire::{Publish, Route, decode_properties};
-use faucet_core::record::{Header, Message};
+use faucet_core::record::{Header, Message, Properties};
 use faucet_core::{ErrorKind, RowError};
 
 use crate::CHANNEL;
@@ -52,8 +52,13 @@ impl Returned {
             && self.body == published.body
     }
 
-    /// Whether it has a publish's id and each of its headers. The broker may have added some,
-    /// and it removes `BCC`.
+    /// Whether it has a publish's properties and headers, byte for byte.
+    pub fn is_exactly(&self, published: &Encoded) -> bool {
+        Publish::parts(&published.head).1 == self.properties
+    }
+
+    /// Whether it has a publish's properties and each of its headers. The broker may have added
+    /// headers and set the timestamp, and it removes `BCC`.
     pub fn has_properties_of(&self, published: &Encoded) -> bool {
         let sent = Publish::parts(&published.head).1;
         if sent == self.properties {
@@ -69,10 +74,8 @@ impl Returned {
         let has = |(name, value): &(_, Header)| {
             own_headers.iter().any(|own| own.0 == *name && own.1.to_json() == value.to_json())
         };
-        let ids = |properties: faucet_core::record::Properties| {
-            (properties.message_id, properties.correlation_id)
-        };
+        let untimed = |properties| Properties { timestamp: None, ..properties };
         sent.headers.unwrap_or_default().0.iter().filter(|(name, _)| name != "BCC").all(has)
-            && ids(sent.properties) == ids(own.properties)
+            && untimed(sent.properties) == untimed(own.properties)
     }
 }

@@ -135,8 +135,10 @@ impl Tracker {
                 let row = &self.rows[*index];
                 row.error.is_none() && returned.resembles(&row.encoded)
             });
-        let same =
-            alike.clone().find(|(_, index)| returned.has_properties_of(&self.rows[*index].encoded));
+        let first = |matches: fn(&Returned, &Encoded) -> bool| {
+            alike.clone().find(|(_, index)| matches(&returned, &self.rows[*index].encoded))
+        };
+        let same = first(Returned::is_exactly).or_else(|| first(Returned::has_properties_of));
         let Some((place, index)) = same.or_else(|| alike.next()) else { return false };
         self.last_return = self.first_tag + place as u64;
         self.doubt_twins(index, &returned);

@@ -174,3 +174,51 @@ proptest! {
         prop_assert_eq!(broker.queued, kinds.into_iter().filter(|kind| kind.fate().is_none()).collect::<Vec<_>>());
     }
 }
+
+/// The fates of two rows of which the broker routes the first, and returns the second as `back`.
+fn second_returned(rows: [&Message; 2], back: &Message) -> Vec<Option<ErrorKind>> {
+    let encoded = |message| {
+        let (exchange, routing_key, mut head) = (b"x", b"k", BytesMut::new());
+        Publish {
+            channel: CHANNEL,
+            exchange,
+            routing_key,
+            mandatory: true,
+            message,
+            body_bytes: 0,
+        }
+        .encode(&mut head, FRAME_MAX)
+        .unwrap();
+        Encoded { head: head.freeze(), ..Encoded::default() }
+    };
+    let (mut tracker, now) = (Tracker::new(Duration::from_secs(1)), Instant::now());
+    let (reporter, receipt) = Receipt::pending();
+    tracker.add(rows.map(encoded).map(Ok).into(), reporter, now);
+    while tracker.next_row(now).is_some() {}
+    let route = Route {
+        consumer: Default::default(),
+        tag: 0,
+        redelivered: false,
+        exchange: "x".into(),
+        routing_key: "k".into(),
+    };
+    let properties = Publish::parts(&encoded(back).head).1.to_vec();
+    assert!(tracker.returned(Returned::new(&route, properties.into(), Default::default())));
+    tracker.confirmed(2, true, true, now);
+    tracker.report(now);
+    fates(receipt, 2)
+}
+
+#[test]
+fn return_is_put_down_to_the_row_that_it_matches_best() {
+    let plain = Message::default();
+    let (mut replying, mut labelled) = (plain.clone(), plain.clone());
+    replying.properties.reply_to = Some("answers".into());
+    labelled.set_header("tenant".into(), Header::U8(1));
+    let mut stamped = replying.clone();
+    stamped.properties.timestamp = Some(1);
+    stamped.set_header("timestamp_in_ms".into(), Header::I64(1000));
+    for (second, back) in [(&replying, &replying), (&labelled, &labelled), (&replying, &stamped)] {
+        assert_eq!(second_returned([&plain, second], back), [None, Some(ErrorKind::Unroutable)]);
+    }
+}
