@@ -11,6 +11,7 @@ pub mod runner;
 mod commands;
 mod connectors;
 mod console;
+mod inherited;
 mod recovery;
 mod rehearsal;
 

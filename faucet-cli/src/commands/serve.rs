@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use tokio::net::TcpListener;
 
 use super::import::KafkaCluster;
-use crate::runner::{Signals, metrics_routes};
+use crate::runner::{Signals, metrics_routes, serve_http};
 
 /// A connector that stands for all, to check the command's own settings before any is posted.
 const TRIAL: &str =
@@ -66,7 +66,7 @@ impl Serve {
             faucet_connect::routes(Arc::clone(&worker), &address, token.map(Secret::new), metrics);
         tracing::info!("serving Kafka Connect's API on http://{address}");
         tokio::select! {
-            served = axum::serve(listener, routes) => served.map_err(unusable)?,
+            never = serve_http(listener, routes) => match never {},
             () = signals.next() => {}
         }
         tracing::info!(
@@ -74,7 +74,7 @@ impl Serve {
         );
         tokio::select! {
             () = worker.shut_down() => Ok(()),
-            () = signals.next() => Err(Error::fatal("stopped at once; unsettled rows stay at their source")),
+            () = signals.again() => Err(Error::fatal("stopped at once; unsettled rows stay at their source")),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What surrounds a running pipeline: signals, progress, metrics and the summary. Every command
 //! that moves records goes through here.
 
+mod listener;
 mod progress;
 mod signals;
 mod telemetry;
@@ -11,6 +12,7 @@ use std::io::IsTerminal;
 use clap::ValueEnum;
 use faucet_config::Loaded;
 use faucet_core::{Control, Result, Summary};
+pub use listener::serve_http;
 pub use signals::{Signals, stop_on_signals};
 pub use telemetry::{metrics_routes, serve_metrics};
 use totals::Totals;

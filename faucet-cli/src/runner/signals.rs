@@ -1,12 +1,16 @@
-//! SIGTERM and Ctrl-C.
+//! SIGTERM, SIGHUP and Ctrl-C.
 
 use faucet_core::{Control, Error, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// From its making on, neither signal kills the process.
+use crate::inherited;
+
+/// From its making on, none of them kills the process.
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
+    /// Unset under `nohup`.
+    hangup: Option<Signal>,
 }
 
 impl Signals {
@@ -18,10 +22,23 @@ impl Signals {
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
+            hangup: (!inherited::ignores_hangups())
+                .then(|| listen(SignalKind::hangup()))
+                .transpose()?,
         })
     }
 
+    /// Waits for a request to stop.
     pub async fn next(&mut self) {
+        let Some(mut hangup) = self.hangup.take() else { return self.again().await };
+        tokio::select! {
+            _ = hangup.recv() => {}
+            () = self.again() => {}
+        }
+    }
+
+    /// Waits for a request to stop at once. SIGHUP is none: a terminal that closes sends two.
+    pub async fn again(&mut self) {
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
@@ -38,7 +55,7 @@ pub fn stop_on_signals(control: &Control) -> Result<()> {
         tracing::info!(
             "stopping: settling the rows in flight; signal again to leave them at their source"
         );
-        signals.next().await;
+        signals.again().await;
         control.abort();
     });
     Ok(())

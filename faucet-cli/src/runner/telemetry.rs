@@ -58,7 +58,7 @@ pub async fn serve_metrics(
     if let Ok(bound) = listener.local_addr() {
         tracing::info!("serving metrics on http://{bound}/metrics");
     }
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    tokio::spawn(super::serve_http(listener, routes));
     Ok(())
 }
 

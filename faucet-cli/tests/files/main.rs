@@ -1,6 +1,7 @@
 //! Files, pipes and `state`, through the real binary.
 
 mod examples;
+mod interruptions;
 mod pipes;
 mod state;
 mod stuck_readers;

@@ -3,6 +3,7 @@
 mod bookmark;
 mod config;
 mod edition;
+mod intact;
 mod parser;
 mod pipe;
 mod reader;

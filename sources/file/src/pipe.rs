@@ -44,6 +44,9 @@ impl Pipe {
                 Mode::empty(),
             )?,
         };
+        if rustix::fs::fcntl_getfl(&descriptor)? & OFlags::RWMODE == OFlags::WRONLY {
+            return Err(io::Error::other("it is closed; pipe the rows in, or name a file in path"));
+        }
         Ok(Self { file: descriptor.into(), stop, mid_line: false, deadline: None })
     }
 

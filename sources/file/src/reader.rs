@@ -1,6 +1,5 @@
 //! Reads one file in batches, from its start or from a bookmark.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
@@ -11,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::FileSourceConfig;
 use crate::bookmark::{Bookmark, Trail};
+use crate::intact::Intact;
 use crate::parser::{Parsed, Parser};
 use crate::pipe::{self, Pipe};
 use crate::table::Table;
@@ -66,7 +66,7 @@ impl Opener {
     fn text(&self, path: &Path) -> io::Result<Input> {
         let (compression, encoding) = (self.config.compression.of(path), self.config.encoding);
         if !pipe::is_pipe(path) {
-            return read_text(File::open(path)?, compression, encoding);
+            return read_text(Intact::open(path)?, compression, encoding);
         }
         match read_text(Pipe::open(path, self.stop.clone())?, compression, encoding) {
             Err(error) if error.kind() == Framer::STOPPED => Ok(Box::new(io::empty())),
