@@ -1,4 +1,6 @@
 # Prints what passes through an exchange, from a queue that goes when faucet does.
+# While it runs, its binding makes every key of the exchange routable. So other publishers get no
+# returns, and an alternate exchange gets nothing: a message that only the tap takes is not kept.
 version: 1
 name: tap
 pipeline:

@@ -95,7 +95,8 @@ impl<'a> Assembler<'a> {
         let pipeline = &mut loaded.pipeline;
         for (name, node) in self.named(graph, "source", "inputs") {
             let steps = self.steps(&node);
-            if let Some((connector, source, config)) = self.source(&node) {
+            if let Some((connector, source, config)) = self.source(&node, pipeline.state.is_some())
+            {
                 if config["path"].is_string() {
                     loaded.file_sources.insert(name.to_owned(), config);
                 }
@@ -145,7 +146,11 @@ impl<'a> Assembler<'a> {
         nodes
     }
 
-    fn source(&mut self, node: &At<'a>) -> Option<(String, Arc<dyn SourceConfig>, Value)> {
+    fn source(
+        &mut self,
+        node: &At<'a>,
+        has_state: bool,
+    ) -> Option<(String, Arc<dyn SourceConfig>, Value)> {
         let registry = self.loader.registry;
         let descriptor =
             self.descriptor("source", node, &registry.sources, &registry.absent_sources)?;
@@ -157,6 +162,10 @@ impl<'a> Assembler<'a> {
             let (source, value) = self.config("source", descriptor, config)?;
             let mut check = Check::default();
             source.check(&mut check);
+            let idle = source.keys_that_need_state().iter().filter(|_| !has_state);
+            for key in idle.filter(|key| config.get(key).is_some()) {
+                check.warn(key, "it has no effect: no position is saved, so every run starts afresh; add pipeline.state");
+            }
             self.findings.adopt(config, check);
             Some((name, source.into(), value))
         })

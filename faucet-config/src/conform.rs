@@ -55,11 +55,17 @@ fn read(at: &At<'_>, schema: &Value, findings: &mut Findings) -> Value {
     let choices = alternatives(schema);
     let fitting = match &at.node.kind {
         Kind::Scalar(scalar) => read_scalar(scalar, &choices).map(|(value, choice)| {
-            if choice["writeOnly"] == true {
-                findings.secrets.push(scalar.text.clone());
-            }
             check_bounds(at, choice, &value, findings);
-            value
+            if choice["writeOnly"] != true {
+                return value;
+            }
+            findings.secrets.push(scalar.text.clone());
+            match value {
+                Value::String(text) if !scalar.files.is_empty() => {
+                    json!({"text": text, "files": scalar.files})
+                }
+                value => value,
+            }
         }),
         Kind::List(_) => read_collection(at, &of_type(&choices, "array"), findings),
         _ => read_collection(at, &of_type(&choices, "object"), findings),

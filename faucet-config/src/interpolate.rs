@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use indexmap::IndexMap;
+use faucet_core::FilePart;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::problem::advice;
 use crate::tree::{self, At, Kind, MAX_DEPTH, MAX_WEIGHT, Node, Origin, Scalar};
@@ -11,14 +12,17 @@ use crate::{Environment, redact, yaml};
 const FORMS: &str = "write ${env:NAME}, ${env:NAME:-default}, ${secret:NAME}, ${file:PATH} or \
                      ${vars.NAME}, or $${ for the characters themselves";
 
-/// A failure is left in the tree, and reported if the value turns out to be needed.
-pub fn resolve(root: &mut Node, environment: Environment<'_>) {
+/// A failure is left in the tree, and reported if the value turns out to be needed. Gives the
+/// names of the variables that the file uses.
+pub fn resolve(root: &mut Node, environment: Environment<'_>) -> IndexSet<String> {
     root.drop_profiles();
-    let Kind::Map(entries) = &mut root.kind else { return };
+    let Kind::Map(entries) = &mut root.kind else { return IndexSet::new() };
     let vars = entries.get("vars").cloned().unwrap_or(Node::scalar(Origin::Unknown, "", false));
-    let mut resolver = Resolver { environment, vars: &vars, open: Vec::new(), weight: 0 };
+    let mut resolver =
+        Resolver { environment, vars: &vars, open: Vec::new(), used: IndexSet::new(), weight: 0 };
     let used = entries.iter_mut().filter(|(key, _)| *key != "vars");
     used.for_each(|(_, node)| resolver.node(node, 0));
+    resolver.used
 }
 
 struct Resolver<'a> {
@@ -26,6 +30,7 @@ struct Resolver<'a> {
     vars: &'a Node,
     /// The variables being resolved, to catch one that needs itself.
     open: Vec<String>,
+    used: IndexSet<String>,
     weight: usize,
 }
 
@@ -80,6 +85,10 @@ impl Resolver<'_> {
                 after.split_once('}').ok_or_else(|| format!("a ${{ is not closed; {FORMS}"))?;
             let value = self.reference(reference, depth)?;
             self.spend(value.text.len())?;
+            let at = out.text.len() + before.len();
+            let moved =
+                |part: FilePart| FilePart { start: at + part.start, end: at + part.end, ..part };
+            out.files.extend(value.files.into_iter().map(moved));
             out.text.extend([before, &value.text]);
             out.substituted.extend(value.substituted);
             rest = after;
@@ -107,7 +116,14 @@ impl Resolver<'_> {
                 .to_owned(),
             _ => return Err(format!("unknown kind of ${{…}}; {FORMS}")),
         };
-        Ok(Scalar { substituted: vec![text.clone()], text, quoted: false })
+        // A pipe, such as /dev/stdin, gives its text only once.
+        let file = reference.strip_prefix("file:").map(Path::new).filter(|path| path.is_file());
+        let files = Vec::from_iter(file.map(|path| FilePart {
+            path: path.into(),
+            start: 0,
+            end: text.len(),
+        }));
+        Ok(Scalar { substituted: vec![text.clone()], text, files, quoted: false })
     }
 
     fn environment_variable(&self, name: &str) -> Result<String, String> {
@@ -125,6 +141,7 @@ impl Resolver<'_> {
     }
 
     fn variable(&mut self, name: &str, depth: usize) -> Result<Kind, String> {
+        self.used.insert(name.to_owned());
         let nested = || tree::steps(name).try_fold(self.vars, Node::child);
         let node = self.vars.child(name).or_else(nested).ok_or_else(|| {
             let known: Vec<_> =

@@ -99,7 +99,8 @@ impl<'a> Loader<'a> {
         };
         // Overrides go in first so that they can set `vars`, but are not themselves interpolated.
         overrides.iter().for_each(|setting| overrides::apply(&mut root, setting, &mut findings));
-        interpolate::resolve(&mut root, self.environment);
+        let used = interpolate::resolve(&mut root, self.environment);
+        overrides.iter().for_each(|setting| overrides::check_used(setting, &used, &mut findings));
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         assemble::pipeline(self, &root, &name, findings)
     }

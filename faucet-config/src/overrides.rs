@@ -1,8 +1,8 @@
 //! `--set a.b[0].c=value`.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
-use crate::problem::Findings;
+use crate::problem::{Findings, closest};
 use crate::tree::{self, Kind, MAX_DEPTH, Node, Origin};
 use crate::{redact, yaml};
 
@@ -13,6 +13,20 @@ pub fn apply(root: &mut Node, setting: &str, findings: &mut Findings) {
     match slot(root, key) {
         Ok(slot) => *slot = value(text),
         Err(message) => findings.error_at(Origin::Override, &redact::key(key), message),
+    }
+}
+
+/// A variable may have any name, so a mistyped one shows only by going unused.
+pub fn check_used(setting: &str, used: &IndexSet<String>, findings: &mut Findings) {
+    let Some((key, _)) = setting.split_once('=') else { return };
+    let Some(name) = key.strip_prefix("vars.") else { return };
+    let overlaps = |used: &String| tree::steps(used).zip(tree::steps(name)).all(|(a, b)| a == b);
+    if !used.iter().any(overlaps) {
+        let used: Vec<_> = used.iter().map(String::as_str).collect();
+        let cure = closest(name, &used)
+            .map_or("remove it".to_owned(), |name| format!("did you mean \"{name}\"?"));
+        let message = format!("the file does not use this variable; {cure}");
+        findings.error_at(Origin::Override, &redact::key(key), message);
     }
 }
 

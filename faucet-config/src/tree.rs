@@ -1,5 +1,6 @@
 //! A document that remembers its lines and keeps each scalar as it was written.
 
+use faucet_core::FilePart;
 use faucet_core::json::Literal;
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -38,6 +39,8 @@ pub struct Scalar {
     pub quoted: bool,
     /// The parts that came from the environment or another file. No message may show them.
     pub substituted: Vec<String>,
+    /// Those that came from a file that can be read again.
+    pub files: Vec<FilePart>,
 }
 
 impl Scalar {
@@ -60,7 +63,7 @@ impl Scalar {
 
 impl Node {
     pub fn scalar(origin: Origin, text: impl Into<String>, quoted: bool) -> Self {
-        let scalar = Scalar { text: text.into(), quoted, substituted: Vec::new() };
+        let scalar = Scalar { text: text.into(), quoted, ..Scalar::default() };
         Self { origin, kind: Kind::Scalar(scalar) }
     }
 

@@ -107,6 +107,13 @@ impl Check {
         }
     }
 
+    /// Refuses `{{ … }}` in a key that takes no template, where it would become part of a name.
+    pub fn no_template(&mut self, key: &str, text: &str) {
+        if text.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}")) {
+            self.error(key, "this key takes no template, so {{ … }} would be part of the name; write the name itself");
+        }
+    }
+
     pub fn warn(&mut self, key: &str, message: impl Into<String>) {
         self.warnings.push(Finding { key: key.to_owned(), message: message.into() });
     }

@@ -41,7 +41,7 @@ pub use monitor::{Link, Monitor, QueueMetrics};
 pub use path::Path;
 pub use pipeline::{DeadLetters, DlqRole, Input, Output, Pipeline, Step};
 pub use record::Record;
-pub use secret::Secret;
+pub use secret::{FilePart, Secret};
 pub use sink::{Ending, Outcome, Pace, Receipt, Reporter, Sink, SinkConfig, SinkContext};
 pub use source::{Ack, Batch, Rejected, Row, Source, SourceConfig, SourceContext, SourceFacts};
 pub use template::Template;

@@ -43,6 +43,11 @@ pub trait SourceConfig: Debug + Send + Sync + 'static {
         SourceFacts::default()
     }
 
+    /// Its keys that have no effect unless the pipeline has `state`.
+    fn keys_that_need_state(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Checks all that a run would need, for `faucet doctor`. It moves and creates nothing. An
     /// error is a failed check after which no other can be made.
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {

@@ -119,12 +119,25 @@ impl FromStr for Template {
                 .split_once("}}")
                 .ok_or("a \"{{\" in this template is never closed with \"}}\"")?;
             parts.extend(fixed(before));
-            parts.push(Part::Value(path.trim().parse()?));
+            parts.push(Part::Value(placeholder(path.trim())?));
             rest = after;
         }
         parts.extend(fixed(rest));
         Ok(Self { text: text.to_owned(), parts })
     }
+}
+
+/// The path between two pairs of braces. What other template languages allow there would pass for
+/// the name of a field that no record has.
+fn placeholder(text: &str) -> Result<Path, String> {
+    let is_literal =
+        text.starts_with('/') || ["['", "[\"", "[?"].iter().any(|open| text.contains(open));
+    if !is_literal && (text.contains('|') || text.contains("()") || text.starts_with(['.', '{'])) {
+        return Err(format!(
+            "{{{{ {text} }}}} is no path, and a template has no filters or functions; compute the value in a step, or write {{{{ $['NAME'] }}}} for a field with such a name"
+        ));
+    }
+    text.parse()
 }
 
 impl TryFrom<String> for Template {
@@ -296,6 +309,18 @@ mod tests {
         assert!(render("a{{ none }}").unwrap_err().starts_with("\"none\" is null"));
         assert!(render("{{ tags }}").unwrap_err().starts_with("\"tags\" is an array"));
         assert!(render("{{ region").unwrap_err().contains("never closed"));
+    }
+
+    #[test]
+    fn another_language_s_expression_is_refused() {
+        for text in
+            ["{{ a | lower }}", "{{ $.a|upper }}", "{{ a.lower() }}", "{{ .a }}", "{{{ a }}}"]
+        {
+            assert!(text.parse::<Template>().unwrap_err().contains("is no path"), "{text}");
+        }
+        for text in ["{{ $['a|b'] }}", "{{ $.a[?@.b || @.c] }}", "{{ price (EUR) }}"] {
+            text.parse::<Template>().unwrap();
+        }
     }
 
     #[test]

@@ -57,8 +57,9 @@ impl Default for ConnectionConfig {
     }
 }
 
-/// Reports a name that AMQP cannot carry.
+/// Reports a fixed name that AMQP cannot carry, or that was meant as a template.
 pub fn check_name(check: &mut Check, key: &str, name: &str) {
+    check.no_template(key, name);
     if name.len() > 255 {
         check.error(key, format!("it is {} bytes, over AMQP's limit of 255", name.len()));
     }
@@ -103,7 +104,8 @@ impl ConnectionConfig {
     pub fn dialer(&self, name: &str) -> Result<Dialer> {
         let mut config = self.clone();
         config.connection_name.get_or_insert_with(|| format!("faucet {name}"));
-        Ok(Dialer { servers: self.servers().map_err(Error::config)?, config })
+        let turns = (0..self.servers().map_err(Error::config)?.len()).collect();
+        Ok(Dialer { config, turns })
     }
 
     fn servers(&self) -> Result<Vec<Server>, String> {
@@ -124,17 +126,15 @@ impl ConnectionConfig {
 #[derive(Debug, Clone)]
 pub struct Dialer {
     config: ConnectionConfig,
-    /// In the order in which to try them next.
-    servers: Vec<Server>,
+    /// The indexes of the servers, in the order in which to try them next.
+    turns: Vec<usize>,
 }
 
 impl Dialer {
     /// A dialer for each of its servers alone.
     pub(crate) fn split(self) -> impl Iterator<Item = Self> {
-        let Self { config, servers } = self;
-        servers
-            .into_iter()
-            .map(move |server| Self { config: config.clone(), servers: vec![server] })
+        let Self { config, turns } = self;
+        turns.into_iter().map(move |turn| Self { config: config.clone(), turns: vec![turn] })
     }
 
     /// The connection at the start of a run, with `connect_retries`.
@@ -142,7 +142,10 @@ impl Dialer {
         let deadline = Instant::now() + self.config.connect_timeout_secs.0;
         let mut failures = 0;
         loop {
-            let error = match self.dial(deadline.saturating_duration_since(Instant::now())).await {
+            let error = match self
+                .dial(deadline.saturating_duration_since(Instant::now()), false)
+                .await
+            {
                 Err(error) if error.is_connection() && failures < self.config.connect_retries => {
                     error
                 }
@@ -160,16 +163,21 @@ impl Dialer {
 
     /// Tries each server once, starting after the one that last worked.
     pub async fn reconnect(&mut self) -> Result<Connection> {
-        self.dial(self.config.connect_timeout_secs.0).await
+        let can_rotate = self.config.auth.can_rotate(self.config.url.as_ref());
+        self.dial(self.config.connect_timeout_secs.0, can_rotate).await
     }
 
-    async fn dial(&mut self, allowed: Duration) -> Result<Connection> {
-        let each = allowed / self.servers.len() as u32;
+    async fn dial(&mut self, allowed: Duration, refusal_may_pass: bool) -> Result<Connection> {
+        let url = self.config.url.as_ref().map(Urls::current);
+        let config = ConnectionConfig { url, ..self.config.clone() };
+        // A URL that was valid at the start may be in a file that is half written.
+        let servers = config.servers().map_err(Error::connection)?;
+        let each = allowed / self.turns.len() as u32;
         let mut failures = Vec::new();
-        for _ in 0..self.servers.len() {
-            self.servers.rotate_left(1);
-            let Some(server) = self.servers.last() else { break };
-            match timeout(each, handshake::open(server, &self.config)).await {
+        for _ in 0..self.turns.len() {
+            let server = &servers[self.turns[0]];
+            self.turns.rotate_left(1);
+            match timeout(each, handshake::open(server, &config, refusal_may_pass)).await {
                 Ok(Err(error)) if error.is_connection() => failures.push(error.to_string()),
                 Ok(result) => return result,
                 Err(_) => failures.push(format!(

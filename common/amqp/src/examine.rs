@@ -45,7 +45,7 @@ impl Examiner {
         Ok(Self { connection: dialer.connect().await?, channel_is_open: false, alarmed })
     }
 
-    /// An exchange with a `kind` is one that a run would declare. Gives whether it exists.
+    /// An exchange with a `kind` is one that a run would declare. Gives whether it may exist.
     pub async fn exchange(
         &mut self,
         name: &str,
@@ -53,6 +53,10 @@ impl Examiner {
         checkup: &mut Checkup,
     ) -> Result<bool> {
         let found = self.ask(Request::DeclareExchange { name, kind: None }).await;
+        if kind.is_none() && found.as_ref().is_err_and(Failure::is_forbidden) {
+            checkup.warn(hidden("exchange", name));
+            return Ok(true);
+        }
         let found = present(found, &format!("use exchange {name:?}"))?.is_some();
         match (found, kind) {
             (true, _) => {
@@ -67,9 +71,14 @@ impl Examiner {
         Ok(found)
     }
 
-    /// A queue that must exist, or else `cure` applies. Gives whether it does.
+    /// A queue that must exist, or else `cure` applies. Gives whether it may.
     pub async fn queue(&mut self, name: &str, cure: &str, checkup: &mut Checkup) -> Result<bool> {
-        let depth = self.depth(name).await?;
+        let found = self.ask(Request::InspectQueue { name }).await;
+        if found.as_ref().is_err_and(Failure::is_forbidden) {
+            checkup.warn(hidden("queue", name));
+            return Ok(true);
+        }
+        let depth = depth(found, name)?;
         match depth {
             Some(ready) => checkup.pass(holding(name, ready)),
             None => {
@@ -87,7 +96,7 @@ impl Examiner {
         checkup: &mut Checkup,
     ) -> Result<bool> {
         let name = queue.name;
-        let depth = self.depth(name).await?;
+        let depth = depth(self.ask(Request::InspectQueue { name }).await, name)?;
         if let Some(ready) = depth {
             let unbound = Queue { bindings: &[], ..queue };
             let matches = self.connection.declare_queue(CHANNEL, unbound).await;
@@ -125,8 +134,13 @@ impl Examiner {
             .await
         {
             Err(Failure::Broken(error)) => return Err(error),
-            Err(failure @ Failure::Refused(Refusal { code: Refusal::FORBIDDEN, .. })) => {
-                checkup.fail(failure.explain(&format!("consume queue {queue:?}"), |_| None));
+            Err(Failure::Refused(refusal))
+                if refusal.code == Refusal::FORBIDDEN || refusal.is_missing() =>
+            {
+                checkup.fail(
+                    Failure::Refused(refusal)
+                        .explain(&format!("consume queue {queue:?}"), |_| None),
+                );
             }
             _ => checkup.pass(format!("the user may consume queue {queue:?}")),
         }
@@ -157,14 +171,6 @@ impl Examiner {
         self.connection.close().await;
     }
 
-    async fn depth(&mut self, name: &str) -> Result<Option<u32>> {
-        let found = self.ask(Request::InspectQueue { name }).await;
-        Ok(present(found, &format!("use queue {name:?}"))?.map(|reply| match reply {
-            Reply::Queue { ready, .. } => ready,
-            _ => 0,
-        }))
-    }
-
     async fn ask(&mut self, request: Request<'_>) -> Result<Reply, Failure> {
         if !self.channel_is_open {
             self.connection.open_channel(CHANNEL).await?;
@@ -173,6 +179,19 @@ impl Examiner {
         self.channel_is_open = answer.is_ok();
         answer
     }
+}
+
+fn hidden(kind: &str, name: &str) -> String {
+    format!(
+        "not checked: {kind} {name:?} itself, since the broker does not let this user look at it"
+    )
+}
+
+fn depth(answer: Result<Reply, Failure>, name: &str) -> Result<Option<u32>> {
+    Ok(present(answer, &format!("use queue {name:?}"))?.map(|reply| match reply {
+        Reply::Queue { ready, .. } => ready,
+        _ => 0,
+    }))
 }
 
 fn holding(queue: &str, ready: u32) -> String {

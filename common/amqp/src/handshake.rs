@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use faucet_common_net::{Login, Server};
+use faucet_common_net::Server;
 use faucet_core::json::Json;
 use faucet_core::record::{Header, Table};
 use faucet_core::{Error, Result};
@@ -14,11 +14,16 @@ use crate::{Connection, ConnectionConfig};
 const DEFAULT_FRAME_MAX: u32 = 128 << 10;
 const SMALLEST_FRAME_MAX: u32 = 4096;
 
-pub async fn open(server: &Server, config: &ConnectionConfig) -> Result<Connection> {
+pub async fn open(
+    server: &Server,
+    config: &ConnectionConfig,
+    refusal_may_pass: bool,
+) -> Result<Connection> {
     let mut connection = Connection::new(server.connect(&config.tls).await?, server.clone());
     let login = config.auth.login(server);
+    let refused = login.refused(server, refusal_may_pass);
     connection.send_frames(PROTOCOL_HEADER);
-    let greeting = reply(&mut connection, &login).await.map_err(|error| {
+    let greeting = reply(&mut connection, &refused).await.map_err(|error| {
         match error.is_connection() && !server.tls {
             true => Error::connection(format!(
                 "{error}, before any greeting; if it has never worked, check that this port speaks AMQP without TLS"
@@ -44,7 +49,8 @@ pub async fn open(server: &Server, config: &ConnectionConfig) -> Result<Connecti
         Request::StartOk { properties: &properties, mechanism, response: response.expose() },
     )?;
 
-    let Reply::Tune { channel_max, frame_max, heartbeat } = reply(&mut connection, &login).await?
+    let Reply::Tune { channel_max, frame_max, heartbeat } =
+        reply(&mut connection, &refused).await?
     else {
         return Err(out_of_turn(server));
     };
@@ -58,11 +64,12 @@ pub async fn open(server: &Server, config: &ConnectionConfig) -> Result<Connecti
     connection.heartbeat = (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into()));
 
     connection.send(0, Request::OpenConnection { vhost: &server.vhost })?;
-    reply(&mut connection, &login).await?;
+    reply(&mut connection, &refused).await?;
     Ok(connection)
 }
 
-async fn reply(connection: &mut Connection, login: &Login) -> Result<Reply> {
+/// `refused` is the error for a login that the broker does not accept.
+async fn reply(connection: &mut Connection, refused: &Error) -> Result<Reply> {
     loop {
         let refusal = match connection.receive().await? {
             Some((_, Incoming::Reply(Reply::ConnectionClosed(refusal)))) => refusal,
@@ -71,7 +78,7 @@ async fn reply(connection: &mut Connection, login: &Login) -> Result<Reply> {
         };
         let server = connection.server();
         return Err(match refusal.code {
-            Refusal::FORBIDDEN => Error::fatal(login.refused(server)),
+            Refusal::FORBIDDEN => refused.clone(),
             Refusal::NOT_ALLOWED if !refusal.text.contains("limit") => Error::fatal(format!(
                 "{server} refused vhost {:?} ({refusal}); check that it exists and that the user has permissions on it",
                 server.vhost

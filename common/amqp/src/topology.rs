@@ -94,6 +94,12 @@ impl Binding {
 }
 
 impl Failure {
+    /// From RabbitMQ 4.2.6 on a passive declare needs a permission, which is checked first. So this
+    /// answer to one says nothing of whether the queue or exchange exists.
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Refused(Refusal { code: Refusal::FORBIDDEN, .. }))
+    }
+
     /// The error for a user: `what` was refused for the broker's reason, unless `advice` has
     /// better words for that reply code.
     pub fn explain(self, what: &str, advice: impl FnOnce(u16) -> Option<String>) -> Error {
@@ -141,7 +147,8 @@ impl Connection {
             .map_err(|failure| failure.explain(what, |_| None))
     }
 
-    /// Declares an exchange, or with no `kind` checks that it exists.
+    /// Declares an exchange, or with no `kind` checks that it exists. If the user may not look, it
+    /// is taken to exist, and `channel` is a new one.
     pub async fn ensure_exchange(
         &mut self,
         channel: u16,
@@ -155,6 +162,9 @@ impl Connection {
             ExchangeKind::Headers => "headers",
         });
         let declared = self.call(channel, Request::DeclareExchange { name, kind }).await;
+        if kind.is_none() && declared.as_ref().is_err_and(Failure::is_forbidden) {
+            return self.open_channel(channel).await;
+        }
         declared.map(drop).map_err(|failure| {
             failure.explain(&format!("use exchange {name:?}"), |code| {
                 (code == Refusal::NOT_FOUND).then(|| self.no_exchange(name))

@@ -1,10 +1,10 @@
 //! How a client proves who it is to RabbitMQ, on either of its protocols.
 
-use faucet_core::{Check, Secret};
+use faucet_core::{Check, Error, Secret};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Server, Tls};
+use crate::{Server, Tls, Urls};
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "config", rename_all = "snake_case")]
@@ -34,11 +34,22 @@ impl Auth {
         }
     }
 
+    /// Whether the password, given here or in `urls`, comes from a file.
+    pub fn can_rotate(&self, urls: Option<&Urls>) -> bool {
+        match (self, urls) {
+            (Self::Plain { password, .. }, _) => password.can_rotate(),
+            (Self::None, Some(Urls::One(url))) => url.can_rotate(),
+            (Self::None, Some(Urls::Several(urls))) => urls.iter().any(Secret::can_rotate),
+            _ => false,
+        }
+    }
+
+    /// The login as it is now, with a password's file read anew.
     pub fn login(&self, server: &Server) -> Login {
         let guest = || ("guest".to_owned(), Secret::new("guest"));
         let (username, password) = match self {
             Self::External => return Login::External,
-            Self::Plain { username, password } => (username.clone(), password.clone()),
+            Self::Plain { username, password } => (username.clone(), password.current()),
             Self::None => server.user.clone().unwrap_or_else(guest),
         };
         Login::Plain { username, password }
@@ -64,9 +75,10 @@ impl Login {
         }
     }
 
-    /// What to tell the user when the broker refuses this login.
-    pub fn refused(&self, server: &Server) -> String {
-        match self {
+    /// The error when the broker refuses this login. It `may_pass` if the password has worked and
+    /// comes from a file, since the broker and the file do not change at the same moment.
+    pub fn refused(&self, server: &Server, may_pass: bool) -> Error {
+        let message = match self {
             Self::Plain { username, .. } => {
                 format!(
                     "{server} refused the login of user {username:?}; check the user name and password"
@@ -75,6 +87,7 @@ impl Login {
             Self::External => format!(
                 "{server} refused the login by client certificate; its name must be a user on the broker"
             ),
-        }
+        };
+        if may_pass { Error::connection(message) } else { Error::fatal(message) }
     }
 }

@@ -24,6 +24,15 @@ pub enum Urls {
 }
 
 impl Urls {
+    /// With their files read anew.
+    #[must_use]
+    pub fn current(&self) -> Self {
+        match self {
+            Self::One(url) => Self::One(url.current()),
+            Self::Several(urls) => Self::Several(urls.iter().map(Secret::current).collect()),
+        }
+    }
+
     /// With `tls`, every server uses TLS whatever its scheme. An error never quotes the URL.
     pub fn servers(&self, scheme: Scheme, tls: bool) -> Result<Vec<Server>, String> {
         let urls = match self {

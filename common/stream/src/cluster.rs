@@ -1,5 +1,7 @@
 //! Reaches a cluster's nodes: any of them, or the one that leads a stream.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use faucet_common_net::Server;
 use faucet_core::{Error, Result};
 
@@ -11,47 +13,64 @@ const REDIALS: usize = 40;
 
 pub struct Cluster {
     endpoint: Endpoint,
-    servers: Vec<Server>,
+    has_logged_in: AtomicBool,
     /// How connections are shown on the broker.
     name: String,
 }
 
 impl Cluster {
     pub fn new(endpoint: &Endpoint, node_name: &str) -> Result<Self> {
-        let servers = endpoint.servers().map_err(Error::config)?;
-        Ok(Self { endpoint: endpoint.clone(), servers, name: format!("faucet {node_name}") })
+        endpoint.servers().map_err(Error::config)?;
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            has_logged_in: false.into(),
+            name: format!("faucet {node_name}"),
+        })
+    }
+
+    /// A URL that was valid at the start may be in a file that is half written.
+    fn servers(&self) -> Result<Vec<Server>> {
+        self.endpoint.current_servers().map_err(Error::connection)
     }
 
     async fn dial(&self, server: &Server) -> Result<(Connection, Events)> {
-        let login = self.endpoint.auth.login(server);
-        Connection::open(server, &self.endpoint.tls, &login, &self.name).await
+        let Endpoint { url, auth, tls, .. } = &self.endpoint;
+        let refusal_may_pass = self.has_logged_in.load(Relaxed) && auth.can_rotate(url.as_ref());
+        let opened =
+            Connection::open(server, tls, &auth.login(server), refusal_may_pass, &self.name)
+                .await?;
+        self.has_logged_in.store(true, Relaxed);
+        Ok(opened)
     }
 
     /// Connects to the first URL that answers.
     pub async fn any_node(&self) -> Result<(Connection, Events)> {
         // A balancer may still send some connections to a node that is down.
         let rounds = if self.endpoint.load_balancer { 3 } else { 1 };
-        let mut causes = Vec::new();
-        for server in self.servers.iter().cycle().take(rounds * self.servers.len()) {
+        let (servers, mut causes) = (self.servers()?, Vec::new());
+        for server in servers.iter().cycle().take(rounds * servers.len()) {
             match self.dial(server).await {
                 Err(error) if error.is_connection() => causes.push(error.to_string()),
                 answered => return answered,
             }
         }
-        causes.truncate(self.servers.len());
+        causes.truncate(servers.len());
         Err(Error::connection(causes.join("; and ")))
     }
 
     /// Connects to one node: through the URLs if one of them leads there, else by the address
     /// that it advertises. `known` is a connection that is open already.
     pub async fn node(&self, node: &Node, known: &Connection) -> Result<(Connection, Events)> {
-        if known.reaches(node) && !self.endpoint.load_balancer {
-            return self.dial(&known.peer().server).await;
+        let (servers, is_there, known) =
+            (self.servers()?, known.reaches(node), &known.peer().server);
+        // The login in its URL may have changed since it was opened.
+        let known = servers.iter().find(|url| url.identity() == known.identity()).unwrap_or(known);
+        if is_there && !self.endpoint.load_balancer {
+            return self.dial(known).await;
         }
-        let known = &known.peer().server;
         let urls: Vec<_> = match self.endpoint.load_balancer {
-            true => self.servers.iter().cycle().take(REDIALS).collect(),
-            false => self.servers.iter().filter(|url| url.identity() != known.identity()).collect(),
+            true => servers.iter().cycle().take(REDIALS).collect(),
+            false => servers.iter().filter(|url| url.identity() != known.identity()).collect(),
         };
         for server in urls {
             match self.dial(server).await {

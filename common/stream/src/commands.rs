@@ -93,10 +93,7 @@ impl Connection {
     pub async fn leader(&self, stream: &str, mut create: Option<&Create>) -> Result<Node, Refusal> {
         let deadline = Instant::now() + ELECTION;
         loop {
-            let body = self.call(&Request::Metadata { stream }).await?;
-            let placement =
-                Reader::new(&body).placement().map_err(|cause| self.malformed(cause))?;
-            match (placement, create) {
+            match (self.placement(stream).await?, create) {
                 (Ok(node), _) => return Ok(node),
                 (Err(Code::NO_STREAM), Some(how)) => {
                     self.create(stream, Request::Create { stream, arguments: &how.arguments() })
@@ -104,9 +101,19 @@ impl Connection {
                     create = None;
                 }
                 (Err(Code::UNAVAILABLE), _) if Instant::now() < deadline => sleep(POLL).await,
-                (Err(code), _) => return Err(self.refusal(code, "read", stream)),
+                (Err(code), _) => return Err(self.refusal(code, "read or write", stream)),
             }
         }
+    }
+
+    /// Whether the broker says that there is no such stream. A refusal to say is not that.
+    pub(crate) async fn lacks(&self, stream: &str) -> Result<bool> {
+        Ok(matches!(self.placement(stream).await?, Err(Code::NO_STREAM)))
+    }
+
+    async fn placement(&self, stream: &str) -> Result<Result<Node, Code>> {
+        let body = self.call(&Request::Metadata { stream }).await?;
+        Reader::new(&body).placement().map_err(|cause| self.malformed(cause))
     }
 
     async fn create(&self, name: &str, request: Request<'_>) -> Result<(), Refusal> {
@@ -121,12 +128,7 @@ impl Connection {
 
     /// A super stream's partitions, in the order by which keys are routed.
     pub async fn partitions(&self, name: &str, create: Option<&Create>) -> Result<Vec<String>> {
-        self.peer().require(Feature::SuperStreams)?;
-        let list = || async {
-            let request = Request::Partitions { super_stream: name };
-            let partitions = self.ask(request, |reader| reader.array(Reader::string)).await?;
-            Ok::<_, Error>(partitions.ok().filter(|partitions| !partitions.is_empty()))
-        };
+        let list = || self.find_partitions(name);
         let mut found = list().await?;
         if let (None, Some(how)) = (&found, create) {
             self.peer().require(Feature::SuperStreamCreation)?;
@@ -148,6 +150,20 @@ impl Connection {
                 self.peer().server.vhost
             ))
         })
+    }
+
+    /// `None` if there is no such super stream.
+    pub(crate) async fn find_partitions(&self, name: &str) -> Result<Option<Vec<String>>> {
+        self.peer().require(Feature::SuperStreams)?;
+        let request = Request::Partitions { super_stream: name };
+        match self.ask(request, |reader| reader.array(Reader::string)).await? {
+            // From RabbitMQ 4.2.9 on.
+            Err(Code::ACCESS_REFUSED) => Err(Error::fatal(format!(
+                "the user may not list the partitions of super stream {name:?} on vhost {:?}; grant the read or write permission for the exchange {name:?} and for each partition",
+                self.peer().server.vhost
+            ))),
+            partitions => Ok(partitions.ok().filter(|partitions| !partitions.is_empty())),
+        }
     }
 
     /// With a name, the broker drops each message whose id is not above all before it.

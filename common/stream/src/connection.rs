@@ -95,12 +95,13 @@ impl Connection {
         server: &Server,
         tls: &Tls,
         login: &Login,
+        refusal_may_pass: bool,
         name: &str,
     ) -> Result<(Self, Events)> {
         let greet = async {
             let transport = server.connect(tls).await?;
             let mut handshake = Handshake { server, transport, buffer: BytesMut::new() };
-            Ok((handshake.run(login, name).await?, handshake))
+            Ok((handshake.run(login, refusal_may_pass, name).await?, handshake))
         };
         let silent = |_| Err(silent(server, CONNECT_TIMEOUT));
         let (peer, Handshake { transport, buffer, .. }) =

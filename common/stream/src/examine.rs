@@ -24,7 +24,7 @@ impl Usage<'_> {
         checkup.pass(format!("logged in to {server}, vhost {:?}", server.vhost));
         for stream in self.streams(&connection, checkup).await? {
             match connection.leader(&stream, None).await {
-                Err(Refusal::Stream(_)) if self.creates => {
+                Err(Refusal::Stream(_)) if self.creates && connection.lacks(&stream).await? => {
                     checkup.pass(format!("stream {stream:?} will be created"));
                 }
                 Err(refusal) => checkup.note(Err(refusal.into())),
@@ -42,14 +42,12 @@ impl Usage<'_> {
             }
             return Ok(Vec::from_iter(self.stream.map(str::to_owned)));
         };
-        match connection.partitions(name, None).await {
-            Err(error) if self.creates && !error.is_connection() => {
-                connection.peer().require(Feature::SuperStreamCreation)?;
-                checkup.pass(format!("super stream {name:?} will be created"));
-                Ok(Vec::new())
-            }
-            partitions => partitions,
+        if self.creates && connection.find_partitions(name).await?.is_none() {
+            connection.peer().require(Feature::SuperStreamCreation)?;
+            checkup.pass(format!("super stream {name:?} will be created"));
+            return Ok(Vec::new());
         }
+        connection.partitions(name, None).await
     }
 
     async fn examine_leader(

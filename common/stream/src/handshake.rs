@@ -22,6 +22,7 @@ pub enum Feature {
     SingleActiveConsumer,
     SuperStreamCreation,
     HeaderSections,
+    FilterValues,
     CertificateLogin,
 }
 
@@ -33,15 +34,15 @@ impl Feature {
             Self::SingleActiveConsumer => ("single_active_consumer", (3, 11)),
             Self::SuperStreamCreation => ("creating a super stream", (3, 13)),
             Self::HeaderSections => ("a message header", (3, 13)),
+            Self::FilterValues => ("a filter value", (3, 13)),
             // 3.10 offers this login on the stream port, and then crashes on it.
             Self::CertificateLogin => ("auth of type external", (3, 11)),
         }
     }
 
-    /// A version that cannot be read, such as a development build's, is taken to be new.
     fn is_in(self, version: &str) -> bool {
-        let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
-        numbers.next().zip(numbers.next()).is_none_or(|found| found >= self.name_and_version().1)
+        let (major, minor) = self.name_and_version().1;
+        is_at_least(version, &[major, minor])
     }
 
     fn require(self, server: &Server, version: &str) -> Result<()> {
@@ -84,7 +85,7 @@ pub(crate) struct Handshake<'a> {
 }
 
 impl Handshake<'_> {
-    pub async fn run(&mut self, login: &Login, name: &str) -> Result<Peer> {
+    pub async fn run(&mut self, login: &Login, refusal_may_pass: bool, name: &str) -> Result<Peer> {
         let server = self.server;
         let own = [
             ("product", "faucet".to_owned()),
@@ -96,7 +97,7 @@ impl Handshake<'_> {
         if matches!(login, Login::External) {
             Feature::CertificateLogin.require(server, &version)?;
         }
-        self.log_in(login).await?;
+        self.log_in(login, refusal_may_pass).await?;
 
         let Frame::Tune { frame_max, heartbeat } = self.receive().await? else {
             return Err(self.stranger());
@@ -107,10 +108,7 @@ impl Handshake<'_> {
         self.send(Request::Tune { frame_max, heartbeat }).await?;
 
         let (Code::OK, body) = self.call(Request::Open { vhost: &server.vhost }).await? else {
-            return Err(Error::fatal(format!(
-                "{server} refused vhost {:?}; check that it exists and that the user has permissions on it",
-                server.vhost
-            )));
+            return Err(refused_vhost(server, &version));
         };
         let advertised = if body.is_empty() { Vec::new() } else { self.pairs(&body)? };
         let port = find(&advertised, "advertised_port").and_then(|port| port.parse().ok());
@@ -124,7 +122,7 @@ impl Handshake<'_> {
         })
     }
 
-    async fn log_in(&mut self, login: &Login) -> Result<()> {
+    async fn log_in(&mut self, login: &Login, refusal_may_pass: bool) -> Result<()> {
         let (server, mechanism) = (self.server, login.mechanism());
         let (_, body) = self.call(Request::SaslHandshake).await?;
         let offered = Reader::new(&body).array(Reader::string).map_err(|_| self.stranger())?;
@@ -141,7 +139,7 @@ impl Handshake<'_> {
             Code::LOOPBACK_ONLY => Err(Error::fatal(format!(
                 "{server} lets this user connect only from the broker's own host; use another user"
             ))),
-            _ => Err(Error::fatal(login.refused(server))),
+            _ => Err(login.refused(server, refusal_may_pass)),
         }
     }
 
@@ -195,6 +193,27 @@ impl Handshake<'_> {
             _ => "check the port, and that the rabbitmq_stream plugin is enabled",
         };
         Error::fatal(format!("{server} does not answer in the stream protocol; {hint}"))
+    }
+}
+
+/// A version that cannot be read, such as a development build's, is taken to be new.
+fn is_at_least(version: &str, oldest: &[u32]) -> bool {
+    let numbers: Vec<u32> =
+        version.split(['.', '-', '+']).map_while(|number| number.parse().ok()).collect();
+    numbers.len() < 2 || *numbers >= *oldest
+}
+
+/// Newer brokers give the same answer for causes that pass, so it cannot end a run that is under way.
+fn refused_vhost(server: &Server, version: &str) -> Error {
+    let message = format!(
+        "{server} refused vhost {:?}; check that it exists and that the user has permissions on it",
+        server.vhost
+    );
+    match is_at_least(version, &[4, 2, 7]) {
+        true => Error::connection(format!(
+            "{message}, that it is running, and that no connection limit is reached"
+        )),
+        false => Error::fatal(message),
     }
 }
 

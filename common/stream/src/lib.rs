@@ -28,7 +28,8 @@ pub use settings::{Create, Creation, Endpoint, MAX_NAME_BYTES, name_problem};
 pub fn decode_anything(input: &[u8]) {
     let bytes = bytes::Bytes::copy_from_slice(input);
     let read_message = |entry: &bytes::Bytes| {
-        let _ = (message::body(entry), message::lone_body_start(entry));
+        let _ =
+            (message::body(entry), message::lone_body_start(entry), message::filter_value(entry));
         if let Ok(decoded) = message::decode(entry) {
             let mut again = Vec::new();
             message::Encoder::new(true).sections(&decoded.message, &[], &mut again);

@@ -31,8 +31,17 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn servers(&self) -> Result<Vec<Server>, String> {
+        self.servers_at(self.url.as_ref())
+    }
+
+    /// With the files in the URLs read anew.
+    pub(crate) fn current_servers(&self) -> Result<Vec<Server>, String> {
+        self.servers_at(self.url.as_ref().map(Urls::current).as_ref())
+    }
+
+    fn servers_at(&self, urls: Option<&Urls>) -> Result<Vec<Server>, String> {
         let local = Urls::One(Secret::new("rabbitmq-stream://127.0.0.1"));
-        let servers = self.url.as_ref().unwrap_or(&local).servers(SCHEME, self.tls.enabled)?;
+        let servers = urls.unwrap_or(&local).servers(SCHEME, self.tls.enabled)?;
         if servers.iter().any(|server| server.vhost != servers[0].vhost) {
             return Err("the URLs name different vhosts".to_owned());
         }
@@ -119,6 +128,7 @@ impl Creation {
         // A partition's name is its super stream's with a number.
         let names = [("stream", stream.flatten(), 0), ("super_stream", super_stream, "-999".len())];
         for (key, name, suffix) in names {
+            check.no_template(key, name.unwrap_or_default());
             if let Some(problem) = name.and_then(|name| name_problem(name, MAX_NAME_BYTES - suffix))
             {
                 check.error(key, problem);

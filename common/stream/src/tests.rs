@@ -115,6 +115,14 @@ proptest! {
     }
 
     #[test]
+    fn filter_value_is_found_among_any_sections(mut sent in any_message(), modern: bool, value in ".{0,300}") {
+        prop_assert!(message::filter_value(&encoded(&sent, modern, b"body")).is_none());
+        sent.set_header(message::FILTER_HEADER.into(), Header::String(value.as_str().into()));
+        let entry = encoded(&sent, modern, b"body");
+        prop_assert_eq!(message::filter_value(&entry), Some(value.as_bytes()));
+    }
+
+    #[test]
     fn frames_fit_their_limit_and_hold_every_message(
         messages in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..=487), 0..20),
         sub_entry_size in 1..6u16,

@@ -2,7 +2,7 @@
 //! queue would put a copy in it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use faucet_common_amqp::{ConnectionConfig, Failure};
 use faucet_core::Result;
@@ -17,14 +17,16 @@ const MOST_KEYS: usize = 100_000;
 pub struct QueueNames {
     connection: ConnectionConfig,
     is_taken: Mutex<HashMap<Text, bool>>,
+    warning: Once,
 }
 
 impl QueueNames {
     pub fn new(connection: ConnectionConfig) -> Self {
-        Self { connection, is_taken: Mutex::default() }
+        Self { connection, is_taken: Mutex::default(), warning: Once::new() }
     }
 
-    /// Those of `keys` that name a queue, or of which the broker will not say.
+    /// Those of `keys` that name a queue. One that the user may not look up is taken to name none:
+    /// that risks a copy, while a message that goes without its key can be lost.
     pub async fn among(&self, mut keys: HashSet<Text>) -> Result<HashSet<Text>> {
         let unknown: Vec<Text> = {
             let mut known = lock(&self.is_taken);
@@ -51,6 +53,13 @@ impl QueueNames {
                 Some(name) => match connection.queue_depth(CHANNEL, name).await {
                     Ok(_) => true,
                     Err(Failure::Broken(error)) => return Err(error),
+                    Err(failure) if failure.is_forbidden() => {
+                        self.warning.call_once(|| tracing::warn!(
+                            "the broker does not tell this user whether the key {name:?} names a queue; messages keep such keys, so a queue of that name would get a copy"
+                        ));
+                        connection.open_channel(CHANNEL).await?;
+                        false
+                    }
                     Err(Failure::Refused(refusal)) => {
                         connection.open_channel(CHANNEL).await?;
                         !refusal.is_missing()

@@ -4,8 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use faucet_common_amqp::ConnectionConfig;
 use faucet_common_amqp::wire::Refusal;
+use faucet_common_amqp::{ConnectionConfig, Failure};
 use faucet_core::consume::{Bounds, Mode};
 use faucet_core::record::{Header, Message, Position, Table, Text};
 use faucet_core::{
@@ -26,8 +26,8 @@ pub struct DlqQueue {
 }
 
 impl DlqQueue {
-    /// How many messages are ready in it.
-    pub async fn depth(&self) -> Result<u32> {
+    /// How many messages are ready in it, unless the broker does not let this user look.
+    pub async fn depth(&self) -> Result<Option<u32>> {
         let mut connection = self.connection.dialer("recovery")?.connect().await?;
         connection.open_channel(1).await?;
         let depth = connection.queue_depth(1, &self.name).await;
@@ -35,7 +35,10 @@ impl DlqQueue {
         let missing =
             format!("{self} does not exist on vhost {vhost:?}; check its name and the URL");
         connection.close().await;
-        depth.map_err(|failure| {
+        if depth.as_ref().is_err_and(Failure::is_forbidden) {
+            return Ok(None);
+        }
+        depth.map(Some).map_err(|failure| {
             failure.explain(&format!("use {self}"), |code| {
                 (code == Refusal::NOT_FOUND).then_some(missing)
             })

@@ -2,6 +2,8 @@
 
 mod generate;
 mod graph;
+mod listeners;
+mod mistakes;
 mod offline;
 mod rehearse;
 mod repository;

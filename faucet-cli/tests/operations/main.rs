@@ -3,9 +3,11 @@
 mod doctor;
 mod inspect;
 mod letters;
+mod permissions;
 mod queues;
 mod redrive;
 mod replay;
+mod rotation;
 mod sharing;
 mod summaries;
 

@@ -2,8 +2,9 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use faucet_common_stream::message::{self, Encoder};
+use faucet_common_stream::message::{self, Encoder, FILTER_HEADER};
 use faucet_common_stream::protocol::Publishing;
+use faucet_common_stream::{Feature, Peer};
 use faucet_core::outgoing::Body;
 use faucet_core::record::{Header, Metadata, Text, View};
 use faucet_core::{ErrorKind, Path, Record, RowError};
@@ -14,6 +15,8 @@ use crate::StreamSinkConfig;
 pub struct Encoding<'a> {
     config: &'a StreamSinkConfig,
     encoder: Encoder,
+    /// The broker takes filter values.
+    filters: bool,
     time_ms: i64,
     /// No section depends on a record's fields.
     is_uniform: bool,
@@ -22,6 +25,8 @@ pub struct Encoding<'a> {
     is_relay: bool,
     /// What comes before the body.
     head: Vec<u8>,
+    /// The filter value in `head`.
+    filter: Option<Vec<u8>>,
     shared: Option<Shared>,
 }
 
@@ -35,7 +40,7 @@ struct Shared {
 }
 
 impl<'a> Encoding<'a> {
-    pub fn new(config: &'a StreamSinkConfig, encoder: Encoder, time: SystemTime) -> Self {
+    pub fn new(config: &'a StreamSinkConfig, peer: &Peer, time: SystemTime) -> Self {
         let shape = &config.shape;
         let mut templates = shape.headers.values().chain(shape.properties.values());
         let is_uniform =
@@ -44,7 +49,8 @@ impl<'a> Encoding<'a> {
         let keeps_body = shape.value_format.is_none() && shape.value_field.is_none();
         Self {
             config,
-            encoder,
+            encoder: Encoder::new(peer.has(Feature::HeaderSections)),
+            filters: peer.has(Feature::FilterValues),
             time_ms: time.duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64),
             is_uniform,
             keeps_body,
@@ -54,6 +60,7 @@ impl<'a> Encoding<'a> {
                 && shape.preserve_metadata
                 && !config.batch_headers,
             head: Vec::new(),
+            filter: None,
             shared: None,
         }
     }
@@ -61,7 +68,7 @@ impl<'a> Encoding<'a> {
     #[inline]
     pub fn push(&mut self, record: &Record, id: u64, out: &mut Publishing) -> Result<(), RowError> {
         if let Some(whole) = message::as_it_arrived(record).filter(|_| self.is_relay) {
-            return push(id, &[], whole, out);
+            return push(id, self.filter_in(whole), &[], whole, out);
         }
         let shares =
             self.is_uniform && !(self.config.shape.preserve_metadata && has_metadata(record));
@@ -90,7 +97,11 @@ impl<'a> Encoding<'a> {
     #[inline]
     fn push_body(&mut self, id: u64, body: &[u8], out: &mut Publishing) -> Result<(), RowError> {
         message::write_body_header(body.len(), &mut self.head);
-        push(id, &self.head, body, out)
+        push(id, self.filter.as_deref(), &self.head, body, out)
+    }
+
+    fn filter_in<'m>(&self, sections: &'m [u8]) -> Option<&'m [u8]> {
+        self.filters.then(|| message::filter_value(sections))?
     }
 
     fn write_sections(&mut self, view: &View<'_>, body: &Body<'_>) -> Result<(), RowError> {
@@ -109,6 +120,8 @@ impl<'a> Encoding<'a> {
         }
         self.head.clear();
         self.encoder.sections(&message, &extra, &mut self.head);
+        let has_filter = message.header(FILTER_HEADER).is_some();
+        self.filter = has_filter.then(|| self.filter_in(&self.head)).flatten().map(Vec::from);
         Ok(())
     }
 }
@@ -123,14 +136,28 @@ fn has_metadata(record: &Record) -> bool {
 }
 
 #[inline]
-fn push(id: u64, head: &[u8], body: &[u8], out: &mut Publishing) -> Result<(), RowError> {
-    let (size, largest) = (head.len() + body.len(), out.largest_message());
+fn push(
+    id: u64,
+    filter: Option<&[u8]>,
+    head: &[u8],
+    body: &[u8],
+    out: &mut Publishing,
+) -> Result<(), RowError> {
+    let size = head.len() + body.len();
+    let largest = filter.map_or(out.largest_message(), |value| out.largest_filtered(value));
     if size > largest {
         let message = format!(
             "the message is {size} bytes, and the broker's frames hold {largest}; raise stream.frame_max in its configuration"
         );
         return Err(RowError::new(ErrorKind::TooLarge, message));
     }
-    out.push(id, head, body);
+    match filter {
+        None => out.push(id, head, body),
+        Some(value) if value.len() > Publishing::MAX_FILTER_BYTES => {
+            let message = format!("{FILTER_HEADER} is over {} bytes", Publishing::MAX_FILTER_BYTES);
+            return Err(RowError::new(ErrorKind::TooLarge, message));
+        }
+        Some(value) => out.push_filtered(id, value, head, body),
+    }
     Ok(())
 }

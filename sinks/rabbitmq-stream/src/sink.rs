@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use faucet_common_stream::message::Encoder;
 use faucet_common_stream::protocol::Publishing;
-use faucet_common_stream::{Cluster, Connection, Feature, Refusal};
+use faucet_common_stream::{Cluster, Connection, Refusal};
 use faucet_core::record::Origin;
 use faucet_core::{
     Ending, Error, ErrorKind, Link, Pace, Receipt, Record, Result, RowError, Sink, SinkContext,
@@ -159,8 +158,7 @@ impl StreamSink {
         let config = &self.config;
         let lane = self.lanes.open.get_mut(destination).expect("it was just opened");
         let peer = lane.connection.peer();
-        let mut encoding =
-            Encoding::new(config, Encoder::new(peer.has(Feature::HeaderSections)), time);
+        let mut encoding = Encoding::new(config, peer, time);
         let mut publishing = Publishing::new(
             lane.publisher,
             peer.frame_max,

@@ -154,6 +154,10 @@ impl RabbitmqSink {
         let fixed_key = self.routing_key.as_ref().and_then(Template::as_fixed);
         check_name(check, "exchange", exchange.unwrap_or_default());
         check_name(check, "routing_key", fixed_key.unwrap_or_default());
+        check.no_template(
+            "routing_key_field",
+            self.routing_key_field.as_deref().unwrap_or_default(),
+        );
         if keys.len() > 1 {
             let key = if self.routing_key_jsonpath.is_some() {
                 "routing_key_jsonpath"
@@ -177,15 +181,52 @@ impl RabbitmqSink {
             _ => {}
         }
         if exchange != Some("") {
-            return;
+            return self.check_bindings(&keys, upstream, check);
         }
         if keys.is_empty() || fixed_key == Some("") {
             check.error("routing_key", "the default exchange \"\" needs the destination queue's name: set routing_key, routing_key_field or routing_key_jsonpath, or name an exchange");
         }
-        let destinations =
-            fixed_key.map(|queue| self.connection.queue_uris(queue)).unwrap_or_default();
-        if upstream.reads_any(&destinations) {
+        let reads_here = |broker: &String| upstream.reads().any(|uri| uri.starts_with(broker));
+        if fixed_key.is_some_and(|queue| self.is_read(queue, upstream))
+            || (keys.iter().any(is_own_queue)
+                && self.connection.queue_uris("").iter().any(reads_here))
+        {
             check.error("routing_key", "the pipeline reads this same queue, so it would feed its own input; publish to another");
         }
     }
+
+    /// Refuses a binding of its own making by which every row would come back.
+    fn check_bindings(&self, keys: &[Template], upstream: &Upstream, check: &mut Check) {
+        let takes_all = |queue: &DeclaredQueue, binding: &Binding| {
+            let is_bound = |key: &Template| {
+                key.as_fixed().or(is_own_queue(key).then_some(&queue.name))
+                    == Some(&binding.routing_key)
+            };
+            Some(&*binding.exchange) == self.exchange.as_fixed()
+                && match binding.exchange_kind.or(self.exchange_kind) {
+                    Some(ExchangeKind::Fanout) => true,
+                    Some(ExchangeKind::Topic) if binding.routing_key == "#" => true,
+                    _ => binding.arguments.0.is_empty() && keys.iter().any(is_bound),
+                }
+        };
+        for (index, queue) in self.declare_queues.iter().enumerate() {
+            if self.is_read(&queue.name, upstream)
+                && queue.bindings.iter().any(|binding| takes_all(queue, binding))
+            {
+                check.error(
+                    &format!("declare_queues[{index}].bindings"),
+                    "the pipeline reads this same queue, so with this binding it would feed its own input",
+                );
+            }
+        }
+    }
+
+    fn is_read(&self, queue: &str, upstream: &Upstream) -> bool {
+        upstream.reads_any(&self.connection.queue_uris(queue))
+    }
+}
+
+/// Whether a routing key is the name of the queue that the record came from.
+fn is_own_queue(key: &Template) -> bool {
+    key.as_lone_path().and_then(Path::metadata_name) == Some("queue")
 }

@@ -8,6 +8,7 @@ use faucet_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Filter;
 use crate::position::COPY_SUFFIX;
 use crate::source::StreamSource;
 
@@ -32,6 +33,8 @@ pub struct StreamSourceConfig {
     pub start_from_timestamp_ms: Option<i64>,
     /// For `start_from: offset`: the first offset to read.
     pub start_from_offset: Option<u64>,
+    /// Read only the messages that have one of these filter values.
+    pub filter: Option<Filter>,
     /// What to do when retention has removed messages that were not read.
     #[serde(default)]
     pub on_gap: OnGap,
@@ -137,6 +140,10 @@ impl SourceConfig for StreamSourceConfig {
             messages: true,
             reads: name.map(|name| self.endpoint.uris(name)).unwrap_or_default(),
         }
+    }
+
+    fn keys_that_need_state(&self) -> &'static [&'static str] {
+        if self.consumer_name.is_some() { &[] } else { &["commit_interval_ms"] }
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {

@@ -5,6 +5,7 @@
 
 mod config;
 mod cursor;
+mod filter;
 mod partition;
 mod position;
 mod rows;
@@ -12,6 +13,7 @@ mod source;
 
 pub use config::{OnGap, StartFrom, StreamSourceConfig};
 use faucet_core::{Descriptor, SourceConfig};
+pub use filter::Filter;
 
 pub const DESCRIPTORS: &[Descriptor<dyn SourceConfig>] = &[
     Descriptor::source::<StreamSourceConfig>(

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::StreamSourceConfig;
+use crate::filter::Sieve;
 use crate::partition::{Delivery, Partition, Plan};
 use crate::position::{Positions, Progress, Survey};
 use crate::rows::{Page, Reader, Unpacking};
@@ -25,6 +26,7 @@ pub struct StreamSource {
     partitions: JoinSet<Result<()>>,
     inbox: mpsc::Receiver<Result<Delivery>>,
     unpacking: Option<Unpacking>,
+    sieve: Option<Sieve>,
     checkpointer: Option<Checkpointer<Positions>>,
     /// What `max_messages` still allows.
     wanted: u64,
@@ -89,6 +91,7 @@ impl StreamSource {
             partitions,
             inbox,
             unpacking: None,
+            sieve: config.filter.as_ref().map(Sieve::new),
             checkpointer,
             wanted: config.max_messages.unwrap_or(u64::MAX),
             backlog: Arc::new(Semaphore::new(backlog)),
@@ -160,7 +163,10 @@ impl Source for StreamSource {
         }
         let stop = self.plan.context.stop.clone();
         let page = stop.run_until_cancelled(self.next_page()).await.transpose()?;
-        let Some(page) = page.flatten() else { return Ok(None) };
+        let Some(mut page) = page.flatten() else { return Ok(None) };
+        if let Some(sieve) = &mut self.sieve {
+            sieve.sift(&mut page);
+        }
         self.wanted -= page.taken() as u64;
         let Page { rows, marks, skipped, progress } = page;
         self.backlog.forget_permits(rows.len());

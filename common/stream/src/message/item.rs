@@ -70,6 +70,18 @@ impl<'a> Item<'a> {
         (0..count).map(|_| Self::read_as(code, &mut reader)).collect()
     }
 
+    /// A map's value for a key, found without allocating.
+    pub fn get(self, key: &str) -> Option<Self> {
+        let count_bytes = if self.code == 0xc1 { 1 } else { 4 };
+        let mut reader = Reader::new(self.content.get(count_bytes..)?);
+        loop {
+            let (name, value) = (Self::read(&mut reader).ok()?, Self::read(&mut reader).ok()?);
+            if name.content == key.as_bytes() {
+                return Some(value);
+            }
+        }
+    }
+
     pub fn to_header(self) -> Result<Header, Malformed> {
         self.convert(0)
     }

@@ -13,13 +13,15 @@ pub use decode::{Decoded, decode};
 pub use encode::{Encoder, write_body_header};
 use faucet_core::record::{Message, Metadata};
 use faucet_core::{ErrorKind, Record, RowError};
-pub use sections::{body, lone_body_start};
+pub use sections::{body, filter_value, lone_body_start};
 
 use crate::protocol::Malformed;
 
 /// An annotation whose text is a [`Message`] in its stored form, with only the parts that
 /// AMQP 1.0 cannot hold as they are.
 const EXACT: &str = "x-opt-faucet-v1";
+/// The header from which RabbitMQ takes the filter value of a message that comes by AMQP.
+pub const FILTER_HEADER: &str = "x-stream-filter-value";
 /// RabbitMQ turns a queue's name in `reply_to` into an address with this prefix.
 const QUEUE_ADDRESS: &str = "/queues/";
 

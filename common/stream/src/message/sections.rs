@@ -5,7 +5,7 @@ use faucet_core::RowError;
 use faucet_core::record::Header;
 
 use super::item::Item;
-use super::{section, undecodable};
+use super::{FILTER_HEADER, section, undecodable};
 use crate::protocol::{Malformed, Reader};
 
 /// The descriptors' other spelling, in the order of their codes.
@@ -51,6 +51,19 @@ pub fn lone_body_start(entry: &[u8]) -> Option<usize> {
         _ => return None,
     };
     (length as usize == body.len()).then_some(entry.len() - body.len())
+}
+
+/// The text of [`FILTER_HEADER`] in a message, or in the sections before its body.
+pub fn filter_value(entry: &[u8]) -> Option<&[u8]> {
+    let mut reader = Reader::new(entry);
+    while let Ok(Some((code @ ..section::DATA, item))) = next(&mut reader) {
+        if matches!(code, section::MESSAGE_ANNOTATIONS | section::APPLICATION_PROPERTIES)
+            && let Some(value) = item.get(FILTER_HEADER).filter(|value| value.is_bytes())
+        {
+            return Some(value.content);
+        }
+    }
+    None
 }
 
 /// Data sections joined, an amqp-value's text or bytes, or any other value as JSON.

@@ -25,6 +25,8 @@ pub struct Publishing {
     frames: Vec<Bytes>,
     frame: Vec<u8>,
     frame_entries: u32,
+    /// The frame is of version 2, in which each entry has a filter value and none is a batch.
+    is_filtered: bool,
     /// How many more bytes are likely to come.
     expected: usize,
     /// The sub-entry being filled, its number of messages, and the last one's id.
@@ -35,6 +37,8 @@ pub struct Publishing {
 }
 
 impl Publishing {
+    pub const MAX_FILTER_BYTES: usize = i16::MAX as usize;
+
     pub fn new(
         publisher: u8,
         frame_max: usize,
@@ -49,6 +53,7 @@ impl Publishing {
             frames: Vec::new(),
             frame: Vec::new(),
             frame_entries: 0,
+            is_filtered: false,
             expected: 0,
             batch: Vec::new(),
             batched: 0,
@@ -78,7 +83,7 @@ impl Publishing {
             self.end_batch();
         }
         let out = if self.sub_entry_size == 1 || 4 + size > batch_limit {
-            self.start_entry(id, 1, ENTRY_HEADER + size);
+            self.start_entry(id, 1, ENTRY_HEADER + size, false);
             &mut self.frame
         } else {
             (self.batched, self.batch_id) = (self.batched + 1, id);
@@ -92,13 +97,31 @@ impl Publishing {
         }
     }
 
+    /// The largest encoded message that a frame can hold with this filter value.
+    pub fn largest_filtered(&self, value: &[u8]) -> usize {
+        self.largest_message().saturating_sub(2 + value.len())
+    }
+
+    /// Adds a message with a filter value of at most [`Self::MAX_FILTER_BYTES`]. It is an entry of
+    /// its own, since the broker takes no value for a sub-entry.
+    pub fn push_filtered(&mut self, id: u64, value: &[u8], head: &[u8], body: &[u8]) {
+        let size = head.len() + body.len();
+        self.end_batch();
+        self.start_entry(id, 1, ENTRY_HEADER + 2 + value.len() + size, true);
+        self.frame.put_u16(value.len() as u16);
+        self.frame.extend_from_slice(value);
+        self.frame.put_u32(size as u32);
+        self.frame.extend_from_slice(head);
+        self.frame.extend_from_slice(body);
+    }
+
     /// Ends the sub-entry being filled. It is published under its last message's id.
     pub fn end_batch(&mut self) {
         if self.batched == 0 {
             return;
         }
         let count = std::mem::take(&mut self.batched);
-        self.start_entry(self.batch_id, count, BATCH_HEADER + self.batch.len());
+        self.start_entry(self.batch_id, count, BATCH_HEADER + self.batch.len(), false);
         self.frame.put_u8(BATCH_FLAG | (self.compression as u8) << 4);
         self.frame.put_u16(count);
         self.frame.put_u32(self.batch.len() as u32);
@@ -117,15 +140,20 @@ impl Publishing {
     }
 
     #[inline]
-    fn start_entry(&mut self, id: u64, messages: u16, size: usize) {
+    fn start_entry(&mut self, id: u64, messages: u16, size: usize, is_filtered: bool) {
         if self.frame.len() + size > FRAME_TARGET.min(self.frame_max / 2) {
             self.end_frame();
+        } else if is_filtered != self.is_filtered && self.frame_entries > 0 {
+            // Mixed rows make many short frames, which must not each reserve room for all.
+            self.end_frame();
+            self.expected = 0;
         }
         if self.frame.is_empty() {
+            self.is_filtered = is_filtered;
             self.frame.reserve(self.expected.min(FRAME_TARGET).max(size));
             self.frame.put_u32(0);
             self.frame.put_u16(key::PUBLISH);
-            self.frame.put_u16(1);
+            self.frame.put_u16(if is_filtered { 2 } else { 1 });
             self.frame.put_u8(self.publisher);
             self.frame.put_u32(0);
         }
