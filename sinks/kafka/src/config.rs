@@ -1,3 +1,4 @@
+use faucet_common_codecs::Registry;
 use faucet_common_kafka::{Connection, Role, check_topic_name};
 use faucet_common_net::Tls;
 use faucet_core::policy::Seconds;
@@ -10,7 +11,6 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::registry::Registry;
 use crate::sink::KafkaSink;
 
 /// Writes to Kafka topics, idempotently and with `acks=all`.

@@ -5,7 +5,6 @@ mod config;
 mod encode;
 mod examine;
 mod producer;
-mod registry;
 mod sink;
 mod topics;
 mod tracker;

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use faucet_common_codecs::Registry;
 use faucet_common_kafka::Lookup;
 use faucet_core::record::View;
 use faucet_core::{Error, ErrorKind, Result, RowError, Upstream};
 
 use crate::producer::Producer;
-use crate::registry::Registry;
 use crate::{KafkaSinkConfig, KeyFormat, ValueFormat};
 
 /// How long a topic that cannot be used is not asked for again.
