@@ -53,6 +53,8 @@ struct Faults {
     stalled: [bool; 2],
     /// The byte count at which each lane triggers a cut.
     cut_at: [Option<u64>; 2],
+    /// What marks a record, and how many may reach the server in a second.
+    throttle: Option<(&'static [u8], u32)>,
 }
 
 impl Proxy {
@@ -93,8 +95,17 @@ impl Proxy {
         self.shared.faults.send_modify(|faults| faults.stalled[direction.lanes()].fill(true));
     }
 
+    /// Passes only `per_second` records to the server, until [`Self::resume`]. A record is known by
+    /// its `marker`, so that at a rate of 0 a client can log in and yet write nothing.
+    pub fn throttle(&self, marker: &'static [u8], per_second: u32) {
+        self.shared.faults.send_modify(|faults| faults.throttle = Some((marker, per_second)));
+    }
+
     pub fn resume(&self) {
-        self.shared.faults.send_modify(|faults| faults.stalled = [false; 2]);
+        self.shared.faults.send_modify(|faults| {
+            faults.stalled = [false; 2];
+            faults.throttle = None;
+        });
     }
 
     /// Holds each read, of up to 64 KiB, for this long in both directions.
@@ -183,11 +194,33 @@ impl Shared {
             let passed = self.bytes[lane].load(SeqCst);
             let allowed = faults.cut_at[lane].map_or(u64::MAX, |at| at.saturating_sub(passed));
             self.bytes[lane].fetch_add(read.min(allowed), SeqCst);
-            to.write_all(&buffer[..read.min(allowed) as usize]).await?;
+            let bytes = &buffer[..read.min(allowed) as usize];
+            match faults.throttle.filter(|_| lane == 0) {
+                Some(throttle) => self.trickle(bytes, throttle, &mut to).await?,
+                None => to.write_all(bytes).await?,
+            }
             if read >= allowed {
                 self.cut();
                 return Ok(());
             }
         }
+    }
+
+    async fn trickle(
+        &self,
+        bytes: &[u8],
+        (marker, per_second): (&[u8], u32),
+        to: &mut WriteHalf<'_>,
+    ) -> io::Result<()> {
+        for piece in bytes.chunks(2 << 10) {
+            let records = piece.windows(marker.len()).filter(|found| *found == marker).count();
+            if records > 0 {
+                let wait = Duration::from_secs(records as u64).checked_div(per_second);
+                let resumed = self.when(|faults| faults.throttle.is_none());
+                let _ = tokio::time::timeout(wait.unwrap_or(Duration::MAX), resumed).await;
+            }
+            to.write_all(piece).await?;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,8 @@
-//! Vhosts, users and alarms.
+//! Vhosts, users, policies and alarms.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde_json::Value;
 
 use super::erlang::binary;
 use super::{Amqp, Node, Ports};
@@ -79,6 +81,14 @@ impl Node {
         let arguments = arguments.join(", ");
         self.eval(&format!("ok = rabbit_auth_backend_internal:{function}({arguments}, {ACTOR})"))
             .await;
+    }
+
+    /// Sets or replaces the vhost's one policy, such as `json!({"delivery-limit": 5})`, for the
+    /// queues whose names match `pattern`.
+    pub async fn set_queue_policy(&self, vhost: &str, pattern: &str, definition: &Value) {
+        let texts = [vhost, "testkit", pattern, &definition.to_string(), "0", "queues"];
+        let arguments = texts.map(binary).join(", ");
+        self.eval(&format!("ok = rabbit_policy:parse_set({arguments}, {ACTOR})")).await;
     }
 
     /// Blocks every publisher on the node, and in its cluster.

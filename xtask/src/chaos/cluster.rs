@@ -5,6 +5,7 @@ use std::path::Path;
 
 use faucet_testkit::rabbitmq::Options;
 use faucet_testkit::{Amqp, Node, QueueKind, Vhost, eventually};
+use serde_json::Value;
 
 /// A quorum queue or a stream, with a replica on every node.
 #[derive(Clone, Copy)]
@@ -45,19 +46,66 @@ impl Cluster {
         self.client().await.declare_queue(queue.name, queue.kind).await;
     }
 
+    /// Deletes it, and the queues in which faucet has parked its messages.
     pub async fn delete(&self, queue: Queue) {
+        let delete = "[rabbit_amqqueue:delete(P, false, false, <<\"chaos\">>) || P <- Parking]";
+        self.live_node().eval(&format!("{}, {delete}", self.parking(queue))).await;
         self.client().await.delete_queue(queue.name).await;
+    }
+
+    /// Sets the one policy, on `queue` and on those in which its messages are parked.
+    pub async fn set_policy(&self, queue: Queue, definition: &Value) {
+        let pattern = format!(r"^{}($|\.)", queue.name);
+        self.live_node().set_queue_policy(&self.vhost.name, &pattern, definition).await;
+    }
+
+    /// Has new channels look for a consumer timeout ten times a second, and not once a minute.
+    pub async fn check_timeouts_often(&self) {
+        for node in &self.nodes {
+            node.eval("application:set_env(rabbit, channel_tick_interval, 100)").await;
+        }
+    }
+
+    /// How many consumers the brokers have timed out.
+    pub fn consumer_timeouts(&self) -> usize {
+        let logs = self.nodes.iter().map(Node::log);
+        logs.map(|log| log.matches("has timed out waiting for").count()).sum()
     }
 
     async fn client(&self) -> Amqp {
         Amqp::connect(&self.vhost.url_at("amqp", self.live_node().ports.amqp)).await
     }
 
-    /// A quorum queue's messages, unacknowledged ones too. `None` while it has no leader.
+    /// A quorum queue's messages, parked and unacknowledged ones too. `None` while it has no leader.
     pub async fn messages(&self, queue: Queue) -> Option<u64> {
-        let query = "{ok, Count, _} = \
-                     ra:consistent_query(Member, {rabbit_fifo, query_messages_total, []}), Count";
-        self.ask(queue, query).await.parse().ok()
+        self.count(queue, "query_messages_total").await
+    }
+
+    /// Those of them that consumers hold.
+    pub async fn unacknowledged(&self, queue: Queue) -> Option<u64> {
+        self.count(queue, "query_messages_checked_out").await
+    }
+
+    async fn count(&self, queue: Queue, query: &str) -> Option<u64> {
+        // Two passes, so that a message which moves from one queue to another is not missed.
+        let program = format!(
+            "Count = fun() -> {parking}, lists:sum([begin \
+               {{Each, _}} = amqqueue:get_pid(P), \
+               {{ok, N, _}} = ra:consistent_query({{Each, node()}}, {{rabbit_fifo, {query}, []}}), \
+               N end || P <- [Q | Parking]]) end, \
+             max(Count(), Count())",
+            parking = self.parking(queue),
+        );
+        self.ask(queue, &program).await.parse().ok()
+    }
+
+    /// Erlang that binds `Parking` to the queues whose names start with `QUEUE.parked`.
+    fn parking(&self, queue: Queue) -> String {
+        format!(
+            r#"Parking = [P || P <- rabbit_amqqueue:list(<<"{}">>),
+                 string:prefix(element(4, amqqueue:get_name(P)), "{}.parked") =/= nomatch]"#,
+            self.vhost.name, queue.name
+        )
     }
 
     /// The index of the leader's node, once there is one.

@@ -42,6 +42,11 @@ impl Destination {
         }
     }
 
+    /// A table has no order. Records with no key share a partition, so a topic of them has one.
+    pub fn keeps_order(&self) -> bool {
+        !matches!(self, Self::Table(_))
+    }
+
     /// Counts what it holds. Only a topic may be read more than once.
     pub async fn read(&mut self, cluster: &Cluster, tally: &mut Tally) -> Result<()> {
         match self {
@@ -82,8 +87,11 @@ async fn drain(cluster: &Cluster, queue: Queue, tally: &mut Tally) -> Result<()>
 async fn read_segments(cluster: &Cluster, stream: Queue, tally: &mut Tally) -> Result<()> {
     let scratch = Scratch::new("segments");
     cluster.link_segments(stream, &scratch.join("link")).await;
-    for entry in fs::read_dir(scratch.join("link"))? {
-        let path = entry?.path();
+    let entries = fs::read_dir(scratch.join("link"))?;
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    // Each is named for its first offset, padded with zeros.
+    paths.sort();
+    for path in paths {
         if path.extension().is_some_and(|extension| extension == "segment") {
             tally.add_embedded(BufReader::with_capacity(1 << 20, File::open(path)?))?;
         }

@@ -1,4 +1,4 @@
-//! The faults, and the seeded schedule of them.
+//! The single faults, and the seeded schedule of them.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::trial::Trial;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
     /// `kill -9`, and a restart.
     Kill,

@@ -3,6 +3,8 @@
 use faucet_testkit::kafka::Gate;
 use faucet_testkit::{Direction, Proxy};
 
+use super::tally::MARKER;
+
 pub enum Link {
     /// A proxy for each server.
     Proxies(Vec<Proxy>),
@@ -38,10 +40,22 @@ impl Link {
         self.proxies().iter().for_each(|proxy| proxy.stall(direction));
     }
 
+    /// At a rate of 0 a sink can still open, so that a new run takes messages that it cannot write.
+    pub fn throttle(&self, records_a_second: u32) {
+        self.proxies().iter().for_each(|proxy| proxy.throttle(MARKER, records_a_second));
+    }
+
+    pub fn accept(&self) {
+        self.proxies().iter().for_each(Proxy::accept);
+    }
+
     pub fn mend(&self) {
-        for proxy in self.proxies() {
-            proxy.accept();
-            proxy.resume();
-        }
+        self.accept();
+        self.proxies().iter().for_each(Proxy::resume);
+    }
+
+    /// How many bytes have passed, either way.
+    pub fn bytes(&self) -> u64 {
+        self.proxies().iter().map(|proxy| proxy.bytes(Direction::Both)).sum()
     }
 }

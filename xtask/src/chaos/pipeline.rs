@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use faucet_testkit::kafka::{Gate, Kafka, Rules};
 use faucet_testkit::postgres::Postgres;
-use faucet_testkit::{Faucet, QueueKind, Running, free_port, metric};
+use faucet_testkit::{Faucet, QueueKind, Running, free_port, http_get, metric};
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Queue};
@@ -20,12 +20,12 @@ use super::tally::{Tally, row};
 /// Windows are kept well below a burst, so that the bound on duplicates means something.
 const WINDOW: u64 = 500;
 /// The most that a consumer asks for when `prefetch` is not set.
-const AUTOMATIC_PREFETCH: u64 = 8000;
+pub const AUTOMATIC_PREFETCH: u64 = 8000;
 const TABLE_BATCH: u64 = 5000;
 /// The most unsynced rows that the file sink holds.
 const FILE_WINDOW: u64 = 16_384;
 
-const IN_QUEUE: Queue = Queue { name: "in", kind: QueueKind::Quorum };
+pub const IN_QUEUE: Queue = Queue { name: "in", kind: QueueKind::Quorum };
 const IN_STREAM: Queue = Queue { name: "in-stream", kind: QueueKind::Stream };
 const OUT_QUEUE: Queue = Queue { name: "out", kind: QueueKind::Quorum };
 const OUT_STREAM: Queue = Queue { name: "out-stream", kind: QueueKind::Stream };
@@ -110,6 +110,10 @@ pub struct Pipeline<'a> {
     pub destinations: Vec<(Destination, Tally)>,
     /// The ids below this have been given to the source.
     pub sent: u64,
+    /// How long the runs that start from now on wait out an outage, unless it is the default.
+    pub give_up_after_secs: Option<u64>,
+    /// Whether their file sink has no room.
+    pub disk_is_full: bool,
     faucet: Faucet,
     config: Value,
     metrics_port: u16,
@@ -134,6 +138,8 @@ impl<'a> Pipeline<'a> {
             queues,
             destinations,
             sent: 0,
+            give_up_after_secs: None,
+            disk_is_full: false,
             faucet,
             config,
             metrics_port,
@@ -269,8 +275,31 @@ impl<'a> Pipeline<'a> {
         source.as_object_mut().expect("it is a map").remove("prefetch");
     }
 
+    /// Leaves every window at its default.
+    pub fn use_default_windows(&mut self) {
+        for connector in ["source", "sink", "outputs/queue"] {
+            let config = self.config.pointer_mut(&format!("/pipeline/{connector}/config"));
+            if let Some(Value::Object(config)) = config {
+                config.retain(|key, _| {
+                    !["prefetch", "batch_size", "max_in_flight"].contains(&&**key)
+                });
+            }
+        }
+    }
+
     pub fn start(&self) -> Running {
-        self.faucet.start(&self.config)
+        let mut config = self.config.clone();
+        if let Some(seconds) = self.give_up_after_secs {
+            config["resilience"]["retry"]["give_up_after_secs"] = seconds.into();
+            // Until this has passed, the Kafka client retries by itself.
+            if self.kind == Kind::QueueToKafka {
+                config["pipeline"]["sink"]["config"]["publish_timeout_secs"] = seconds.into();
+            }
+        }
+        if self.disk_is_full {
+            config["pipeline"]["sink"]["config"] = json!({"path": "/dev/full", "format": "jsonl"});
+        }
+        self.faucet.start(&config)
     }
 
     /// Gives the source its next `count` records. A queue or stream gets them from a second faucet,
@@ -314,6 +343,16 @@ impl<'a> Pipeline<'a> {
 
     pub async fn in_flight(&self) -> Option<u64> {
         Some(metric(self.metrics_port, "faucet_records_in_flight", &[]).await? as u64)
+    }
+
+    pub async fn delete_queues(&self) {
+        for queue in &self.queues {
+            self.cluster.delete(*queue).await;
+        }
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        matches!(http_get(self.metrics_port, "/readyz").await, Some((200, _)))
     }
 
     pub fn dead_letters(&self) -> Vec<String> {

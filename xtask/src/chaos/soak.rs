@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
-use super::fault::Fault;
 use super::pipeline::{Kind, Pipeline};
 use super::report::{Hit, Report, print_row};
 use super::trial::{Trial, succeeded};
@@ -41,17 +40,17 @@ pub async fn run(options: Options) -> Result<()> {
     }
     let soaked = futures_util::future::try_join_all(soaks).await?;
 
-    let (mut report, mut usages) = (Report::start(), Vec::new());
-    for (trial, samples) in soaked {
+    let (mut report, mut usages) = (Report::start("pipeline"), Vec::new());
+    for (mut trial, samples) in soaked {
         usages.push((trial.pipeline.kind, samples));
         report.add(trial.finish().await?);
     }
-    let accounted = report.finish();
+    let failures = report.finish();
     println!();
     print_row("median", &["early", "late", "limit"]);
     let grown: Vec<String> =
         usages.iter().flat_map(|(kind, samples)| growth(*kind, samples)).collect();
-    accounted?;
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     ensure!(grown.is_empty(), "these grew: {}", grown.join(", "));
     Ok(())
 }
@@ -63,7 +62,7 @@ async fn soak(mut trial: Trial<'_>, seconds: u64) -> Result<(Trial<'_>, Vec<Samp
     let mut samples = Vec::new();
     for round in 0..seconds / SECONDS_BETWEEN_CUTS {
         sleep(Duration::from_secs(SECONDS_BETWEEN_CUTS)).await;
-        trial.is_running(Instant::now())?;
+        trial.is_running(Instant::now()).await?;
         samples.push(sample(pid)?);
         let (pipeline, burst) = (&trial.pipeline, SECONDS_BETWEEN_CUTS * RATE);
         let link = &pipeline.links[round as usize % pipeline.links.len()];
@@ -72,7 +71,7 @@ async fn soak(mut trial: Trial<'_>, seconds: u64) -> Result<(Trial<'_>, Vec<Samp
             let in_flight = pipeline.in_flight().await.unwrap_or(0);
             link.cut();
             let (ids, allowed) = (round * burst..(round + 1) * burst, pipeline.kind.window());
-            trial.hits.push(Hit { fault: Fault::Cut, ids, in_flight, allowed });
+            trial.hits.push(Hit { fault: "Cut".to_owned(), ids, in_flight, allowed });
         }
     }
     succeeded(&feeder.wait().await).context("feeding the source")?;

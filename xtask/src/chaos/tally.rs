@@ -1,7 +1,10 @@
-//! The checker: how often each id has been seen at one destination.
+//! The checker: how often each id has been seen at one destination, and in what order.
 
 use std::io::{self, BufRead};
 use std::ops::Range;
+
+/// What every record starts with.
+pub const MARKER: &[u8] = br#"{"id":"#;
 
 /// The numbered record, without its newline.
 pub fn row(id: u64) -> String {
@@ -10,7 +13,7 @@ pub fn row(id: u64) -> String {
 
 /// The id of a record that is exactly as [`row`] made it.
 fn id_of(row: &[u8]) -> Option<usize> {
-    let inner = row.strip_prefix(br#"{"id":"#)?.strip_suffix(br#""}"#)?;
+    let inner = row.strip_prefix(MARKER)?.strip_suffix(br#""}"#)?;
     const MIDDLE: &[u8] = br#","text":"row "#;
     let (id, rest) = inner.split_at(inner.len().checked_sub(MIDDLE.len())? / 2);
     (rest.strip_prefix(MIDDLE)? == id).then(|| str::from_utf8(id).ok()?.parse().ok())?
@@ -21,6 +24,9 @@ pub struct Tally {
     sightings: Vec<u16>,
     /// Records that were altered or torn, or were never sent.
     pub damaged: u64,
+    highest: usize,
+    /// Each id that first came after a higher one, with the highest before it.
+    pub late: Vec<(usize, usize)>,
 }
 
 impl Tally {
@@ -30,10 +36,15 @@ impl Tally {
     }
 
     pub fn add(&mut self, row: &[u8]) {
-        match id_of(row).and_then(|id| self.sightings.get_mut(id)) {
-            Some(count) => *count = count.saturating_add(1),
-            None => self.damaged += 1,
+        let Some(id) = id_of(row).filter(|id| *id < self.sightings.len()) else {
+            self.damaged += 1;
+            return;
+        };
+        if self.sightings[id] == 0 && id < self.highest {
+            self.late.push((id, self.highest));
         }
+        self.highest = self.highest.max(id);
+        self.sightings[id] = self.sightings[id].saturating_add(1);
     }
 
     pub fn add_lines(&mut self, mut input: impl BufRead) -> io::Result<()> {
@@ -50,7 +61,7 @@ impl Tally {
         let mut piece = Vec::new();
         while input.read_until(b'}', &mut piece)? > 0 {
             if let Some(start) = piece.iter().rposition(|byte| *byte == b'{')
-                && piece[start..].starts_with(br#"{"id":"#)
+                && piece[start..].starts_with(MARKER)
             {
                 self.add(&piece[start..]);
             }
@@ -82,6 +93,14 @@ mod tests {
         let lines = [row(0), row(2), row(2), torn, altered, row(4), String::new()];
         tally.add_lines(lines.join("\n").as_bytes()).unwrap();
         assert_eq!((tally.lost(), tally.duplicates(0..4), tally.damaged), (vec![1, 3], 1, 3));
+    }
+
+    #[test]
+    fn only_a_first_arrival_can_be_out_of_order() {
+        let mut tally = Tally::default();
+        tally.expect(6);
+        [0, 1, 0, 1, 4, 2, 2, 5].into_iter().for_each(|id| tally.add(row(id).as_bytes()));
+        assert_eq!((tally.lost(), tally.late), (vec![3], vec![(2, 4)]));
     }
 
     #[test]

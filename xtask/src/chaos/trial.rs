@@ -22,6 +22,10 @@ pub struct Trial<'a> {
     pub hits: Vec<Hit>,
     /// A pipeline that reads a file ends with each burst, and is started again on the grown file.
     process: Option<Running>,
+    /// Whether a run may fail, to be started again.
+    pub may_fail: bool,
+    /// What the runs that have ended logged.
+    log: String,
     started: Instant,
 }
 
@@ -45,7 +49,19 @@ pub async fn run(pipeline: Pipeline<'_>, records: u64, strikes: &[Strike]) -> Re
 
 impl<'a> Trial<'a> {
     pub fn new(pipeline: Pipeline<'a>) -> Self {
-        Self { pipeline, hits: Vec::new(), process: None, started: Instant::now() }
+        let (hits, process, log) = Default::default();
+        Self { pipeline, hits, process, may_fail: false, log, started: Instant::now() }
+    }
+
+    /// What every run so far has logged.
+    pub fn log(&self) -> String {
+        self.log.clone() + &self.process.as_ref().map(Running::stderr).unwrap_or_default()
+    }
+
+    /// Gives the source `count` more records.
+    pub async fn feed(&mut self, count: u64) -> Result<()> {
+        let Some(feeder) = self.pipeline.feed(count, None)? else { return Ok(()) };
+        succeeded(&feeder.wait().await).context("feeding the source")
     }
 
     /// The process, which is started if there is none.
@@ -58,9 +74,7 @@ impl<'a> Trial<'a> {
         let ids = self.pipeline.sent..self.pipeline.sent + count;
         // The burst builds up behind stalled links, so that it starts at full speed.
         self.pipeline.links.iter().for_each(|link| link.stall(Direction::ToClient));
-        if let Some(feeder) = self.pipeline.feed(count, None)? {
-            succeeded(&feeder.wait().await).context("feeding the source")?;
-        }
+        self.feed(count).await?;
         let before = self.pipeline.delivered().await.unwrap_or(0);
         self.pipeline.links.iter().for_each(Link::mend);
         let landed = match strike {
@@ -69,17 +83,23 @@ impl<'a> Trial<'a> {
         };
         self.drain().await?;
         self.pipeline.cluster.mend().await;
+        self.read_topic().await?;
+        Ok(landed)
+    }
+
+    /// The mock broker keeps little, so what it has is counted between bursts.
+    pub async fn read_topic(&mut self) -> Result<()> {
         for (destination, tally) in &mut self.pipeline.destinations {
             if matches!(destination, Destination::Topic(..)) {
                 destination.read(self.pipeline.cluster, tally).await?;
             }
         }
-        Ok(landed)
+        Ok(())
     }
 
     async fn strike(&mut self, strike: Strike, ids: Range<u64>, before: u64) -> Result<bool> {
         let (count, since, kind) = (ids.end - ids.start, Instant::now(), self.pipeline.kind);
-        while self.is_running(since)? {
+        while self.is_running(since).await? {
             let delivered = self.pipeline.delivered().await.unwrap_or(0).saturating_sub(before);
             if delivered >= count {
                 break;
@@ -91,7 +111,8 @@ impl<'a> Trial<'a> {
                 let fault = strike.fault;
                 let window = if fault.may_repeat() { kind.window() } else { 0 };
                 let unsaved = if fault == Fault::Kill && kind.replays() { delivered } else { 0 };
-                self.hits.push(Hit { fault, ids, in_flight, allowed: window + unsaved });
+                let (fault, allowed) = (format!("{fault:?}"), window + unsaved);
+                self.hits.push(Hit { fault, ids, in_flight, allowed });
                 return Ok(true);
             }
             sleep(Duration::from_millis(3)).await;
@@ -102,7 +123,7 @@ impl<'a> Trial<'a> {
     /// Waits until the source has nothing left.
     pub async fn drain(&mut self) -> Result<()> {
         let since = Instant::now();
-        while self.is_running(since)? {
+        while self.is_running(since).await? {
             if let Some(source) = self.pipeline.kind.source()
                 && self.pipeline.in_flight().await == Some(0)
                 && self.pipeline.has_emptied(source).await
@@ -111,12 +132,15 @@ impl<'a> Trial<'a> {
             }
             sleep(Duration::from_millis(40)).await;
         }
-        succeeded(&self.take_process().wait().await)
+        self.wait().await
     }
 
     /// It is an error to be still at work long after `since`, or to exit on a queue or stream.
-    pub fn is_running(&mut self, since: Instant) -> Result<bool> {
+    pub async fn is_running(&mut self, since: Instant) -> Result<bool> {
         let endless = self.pipeline.kind.source().is_some();
+        if self.may_fail && self.process().has_exited() {
+            self.wait().await?;
+        }
         let process = self.process();
         ensure!(since.elapsed() < DEADLINE, "faucet hangs. Its log:\n{}", process.stderr());
         let exited = process.has_exited();
@@ -125,34 +149,50 @@ impl<'a> Trial<'a> {
     }
 
     pub async fn kill_and_restart(&mut self) -> Result<()> {
-        let killed = self.take_process().kill().await;
-        self.process();
-        killed.code.map_or(Ok(()), |_| succeeded(&killed))
-    }
-
-    pub async fn terminate_and_restart(&mut self) -> Result<()> {
-        succeeded(&self.take_process().terminate().await)?;
+        self.kill().await?;
         self.process();
         Ok(())
     }
 
-    fn take_process(&mut self) -> Running {
-        self.process.take().expect("faucet was started")
+    pub async fn terminate_and_restart(&mut self) -> Result<()> {
+        self.terminate().await?;
+        self.process();
+        Ok(())
+    }
+
+    pub async fn kill(&mut self) -> Result<()> {
+        let Some(process) = self.process.take() else { return Ok(()) };
+        let run = process.kill().await;
+        self.ended(&run).or_else(|error| run.code.map_or(Ok(()), |_| Err(error)))
+    }
+
+    pub async fn terminate(&mut self) -> Result<()> {
+        let Some(mut process) = self.process.take() else { return Ok(()) };
+        let run =
+            if process.has_exited() { process.wait().await } else { process.terminate().await };
+        self.ended(&run)
+    }
+
+    pub async fn wait(&mut self) -> Result<()> {
+        let run = self.process.take().expect("faucet was started").wait().await;
+        self.ended(&run)
+    }
+
+    fn ended(&mut self, run: &Finished) -> Result<()> {
+        let end = run.code.map_or("killed".to_owned(), |code| format!("exit {code}"));
+        self.log += &format!("{}-- {end}\n", run.stderr);
+        if self.may_fail && run.code == Some(1) { Ok(()) } else { succeeded(run) }
     }
 
     /// Stops faucet, reads every destination back, and clears the cluster for the next turn.
-    pub async fn finish(self) -> Result<Outcome> {
-        let Self { mut pipeline, hits, process, started } = self;
-        if let Some(process) = process {
-            succeeded(&process.terminate().await)?;
+    pub async fn finish(&mut self) -> Result<Outcome> {
+        self.terminate().await?;
+        for (destination, tally) in &mut self.pipeline.destinations {
+            destination.read(self.pipeline.cluster, tally).await?;
         }
-        for (destination, tally) in &mut pipeline.destinations {
-            destination.read(pipeline.cluster, tally).await?;
-        }
-        for queue in &pipeline.queues {
-            pipeline.cluster.delete(*queue).await;
-        }
-        Ok(Outcome::new(pipeline, hits, started.elapsed()))
+        self.pipeline.delete_queues().await;
+        let hits = std::mem::take(&mut self.hits);
+        Ok(Outcome::new(&mut self.pipeline, hits, self.started.elapsed()))
     }
 }
 
