@@ -9,29 +9,13 @@ use jaq_core::{RunPtr, ValT};
 use jaq_json::{Error, Num, Rc, Val, ValR};
 
 use super::meter::Metered;
-use super::{assignment, value};
+use super::{assignment, regex, value};
+use crate::limits;
 
 /// The pipe puts each number of a range past the meter.
 const BEFORE: &str = "def range($from; $to; $by): unmetered_range($from; $to; $by) | .;";
 
-/// jaq's `del` moves an object's last key into the gap, and its `setpath` makes no objects. The
-/// rest are jq's, and missing from jaq.
-const AFTER: &str = r#"
-def delpaths($paths): without_paths($paths);
-def del(f): delpaths([path(f)]);
-def setpath($path; $x):
-  (reduce $path[] as $key (.; if $key | isstring then as_holder end | .[$key])) = $x;
-def leaf_paths: paths(scalars);
-def IN(s): . as $x | any(s; . == $x);
-def IN(source; s): any(source | IN(s); .);
-def INDEX(source; f): reduce source as $row ({}; .[$row | f | tostring] = $row);
-def INDEX(f): INDEX(.[]; f);
-def cells(f): map(if isstring then f elif . == null then "" elif isarray or isobject
-  then error("a cell cannot hold an array or an object") else tostring end);
-def @csv: cells("\"" + (split("\"") | join("\"\"")) + "\"") | join(",");
-def @tsv: cells(reduce (["\\", "\\\\"], ["\t", "\\t"], ["\n", "\\n"], ["\r", "\\r"]) as [$old, $new]
-  (.; split($old) | join($new))) | join("\t");
-"#;
+const AFTER: &str = include_str!("builtins.jq");
 
 pub fn definitions() -> impl Iterator<Item = Def<&'static str>> {
     let ours = |text| jaq_core::load::parse(text, |parser| parser.defs()).expect("they are valid");
@@ -40,7 +24,10 @@ pub fn definitions() -> impl Iterator<Item = Def<&'static str>> {
 }
 
 pub fn functions() -> impl Iterator<Item = Fun<Metered>> {
-    let ours: [Filter<RunPtr<Metered>>; 2] = [
+    let ours: [Filter<RunPtr<Metered>>; 5] = [
+        ("as_json", v(0), |call| bome(as_json(&call.1))),
+        ("as_text", v(0), |call| bome(as_text(call.1))),
+        ("joined", v(1), |call| unary(call, joined)),
         ("fromjson", v(0), |call| bome(from_json(&call.1))),
         ("without_paths", v(1), |call| unary(call, without_paths)),
     ];
@@ -51,7 +38,43 @@ pub fn functions() -> impl Iterator<Item = Fun<Metered>> {
             (if name == "range" { "unmetered_range" } else { name }, args, run)
         })
         .chain(ours.map(run::<Metered>))
+        .chain(regex::functions().map(run::<Metered>))
         .chain([assignment::holder()])
+}
+
+fn as_json(value: &Val) -> ValR {
+    let mut text = Vec::new();
+    value::write(value, 0, &mut text).map_err(|error| Error::str(error.message))?;
+    Ok(Val::utf8_str(text))
+}
+
+fn as_text(value: Val) -> ValR {
+    match value {
+        Val::TStr(_) => Ok(value),
+        Val::BStr(bytes) => Ok(Val::TStr(bytes)),
+        _ => as_json(&value),
+    }
+}
+
+/// In jq a null adds nothing, and an array or an object is an error.
+fn joined(items: Val, separator: Val) -> ValR {
+    let mut text = Vec::new();
+    let mut append = |piece: &Val| {
+        match piece {
+            Val::Null => {}
+            Val::TStr(piece) | Val::BStr(piece) => text.extend_from_slice(piece),
+            Val::Arr(_) | Val::Obj(_) => return Err(Error::typ(piece.clone(), "a part to join")),
+            _ => value::write(piece, 0, &mut text).map_err(|error| Error::str(error.message))?,
+        }
+        limits::check_output(1, text.len()).map_err(|error| Error::str(error.message))
+    };
+    for (index, item) in items.values().enumerate() {
+        if index > 0 {
+            append(&separator)?;
+        }
+        append(&item?)?;
+    }
+    Ok(Val::utf8_str(text))
 }
 
 /// jaq's own parser has no depth limit, and accepts NaN.

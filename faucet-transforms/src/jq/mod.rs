@@ -2,8 +2,10 @@
 
 mod assignment;
 mod builtins;
+mod dialect;
 mod meter;
 mod program;
+mod regex;
 mod value;
 
 use bytes::Bytes;

@@ -8,7 +8,7 @@ use jaq_json::Val;
 use serde::de::IgnoredAny;
 
 use super::meter::Metered;
-use super::{assignment, builtins};
+use super::{assignment, builtins, dialect};
 
 const MAIN: &str = "whole_program";
 const META: &str = "$meta";
@@ -74,6 +74,7 @@ impl Program {
 fn compile(source: &str, meta: bool, time: bool) -> Result<Result<Filter<Metered>, &str>, String> {
     let mut body = load::parse(source, |parser| parser.term()).ok_or_else(|| syntax(source))?;
     assignment::adapt(&mut body, false);
+    dialect::adapt(&mut body);
     // The loader takes a parsed term only as a definition.
     let mut definitions: Vec<Def<&str>> = builtins::definitions().collect();
     definitions.push(Def { name: MAIN, args: Vec::new(), body });

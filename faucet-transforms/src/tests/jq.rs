@@ -1,5 +1,5 @@
 use faucet_core::json::MAX_DEPTH;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Step, assert_says, config, fault, nested, step};
 
@@ -58,6 +58,27 @@ fn functions_that_jaq_lacks_work_as_in_jq() {
         jq("INDEX(.k) | keys | map(IN(\"1\", \"3\"))").on(r#"[{"k":1},{"k":2}]"#),
         "[true,false]"
     );
+}
+
+/// `jq --run-tests` checks the same file against jq itself.
+#[test]
+fn programs_give_what_jq_gives() {
+    let values = |texts: &[&str]| -> Vec<Value> {
+        texts.iter().map(|text| serde_json::from_str(text).unwrap()).collect()
+    };
+    let cases = include_str!("jq.test").split("\n\n").filter(|case| !case.starts_with('#'));
+    for case in cases {
+        let lines: Vec<&str> = case.lines().collect();
+        let outputs = jq(lines[0]).outputs(lines[1]).unwrap_or_else(|why| panic!("{case}\n{why}"));
+        let outputs: Vec<&str> = outputs.iter().map(String::as_str).collect();
+        assert_eq!(values(&outputs), values(&lines[2..]), "{case}");
+    }
+}
+
+#[test]
+fn pattern_that_backtracks_without_end_is_a_row_error() {
+    let input = json!("a".repeat(60)).to_string();
+    assert_says(&jq(r#"test("^(a|a)*\\1(?=b)")"#).error(&input), "backtrack");
 }
 
 #[test]
