@@ -9,7 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
-use crate::{Connection, handshake};
+use crate::Connection;
+use crate::handshake::{self, Mechanism};
+use crate::query::{Query, either};
 
 const SCHEME: Scheme = Scheme { plain: ("amqp", 5672), tls: ("amqps", 5671) };
 
@@ -18,7 +20,8 @@ const SCHEME: Scheme = Scheme { plain: ("amqp", 5672), tls: ("amqps", 5671) };
 #[serde(default)]
 pub struct ConnectionConfig {
     /// `amqp://user:password@host:5672/vhost` or `amqps://…`, or a list of them to fail over.
-    /// It excludes `host`, `port` and `vhost`. A bare trailing `/` means the vhost `/`.
+    /// It excludes `host`, `port` and `vhost`. A bare trailing `/` means the vhost `/`. Its query
+    /// takes RabbitMQ's parameters, such as `?heartbeat=30`.
     pub url: Option<Urls>,
     /// The broker's host: 127.0.0.1 unless set.
     pub host: Option<String>,
@@ -83,16 +86,37 @@ impl ConnectionConfig {
             check.error("host", "this looks like a URL; give it as url");
         }
         check.positive("connect_timeout_secs", self.connect_timeout_secs);
-        self.auth.check(&self.servers().unwrap_or_default(), &self.tls, check);
-        match self.servers() {
-            Ok(servers) => self.tls.check(servers.iter().all(|server| server.tls), check),
+        match self.targets() {
+            Ok(targets) => self.check_targets(&targets, check),
             Err(problem) => check.error("url", problem),
+        }
+    }
+
+    fn check_targets(&self, targets: &[Target], check: &mut Check) {
+        // URLs share most of their settings, so only the first that has a fault is reported.
+        let faults = check.errors.len();
+        for Target { server, tls, mechanisms, .. } in targets {
+            if check.errors.len() == faults {
+                tls.check(server.tls, check);
+                let by_certificate = mechanisms.iter().all(|own| *own == Mechanism::External);
+                if by_certificate {
+                    Auth::External.check(&[], tls, check);
+                }
+            }
+        }
+        let servers: Vec<Server> = targets.iter().map(|target| target.server.clone()).collect();
+        self.auth.check_urls(&servers, check);
+        if targets.iter().any(|target| target.query.verify_none) {
+            check.warn(
+                "url",
+                "verify_none has no effect: the server's certificate is always verified",
+            );
         }
     }
 
     /// A name for the broker and vhost behind each URL.
     pub fn identities(&self) -> Vec<String> {
-        self.servers().unwrap_or_default().iter().map(Server::identity).collect()
+        self.targets().unwrap_or_default().iter().map(|target| target.server.identity()).collect()
     }
 
     /// The URIs by which a source and a sink tell that they mean the same queue.
@@ -104,23 +128,51 @@ impl ConnectionConfig {
     pub fn dialer(&self, name: &str) -> Result<Dialer> {
         let mut config = self.clone();
         config.connection_name.get_or_insert_with(|| format!("faucet {name}"));
-        let turns = (0..self.servers().map_err(Error::config)?.len()).collect();
+        let turns = (0..self.targets().map_err(Error::config)?.len()).collect();
         Ok(Dialer { config, turns })
     }
 
-    fn servers(&self) -> Result<Vec<Server>, String> {
+    fn targets(&self) -> Result<Vec<Target>, String> {
+        let target = |(server, query): (Server, String)| {
+            let query = Query::parse(&query)?;
+            Ok(Target {
+                server,
+                tls: query.tls(&self.tls)?,
+                mechanisms: query.mechanisms(&self.auth)?,
+                heartbeat: either(
+                    ("heartbeat", query.heartbeat),
+                    ("heartbeat_secs", self.heartbeat_secs),
+                )?,
+                query,
+            })
+        };
+        self.servers_and_queries()?.into_iter().map(target).collect()
+    }
+
+    fn servers_and_queries(&self) -> Result<Vec<(Server, String)>, String> {
         let tls = self.tls.enabled;
         let Some(urls) = &self.url else {
-            return Ok(vec![Server {
+            let server = Server {
                 host: self.host.clone().unwrap_or_else(|| "127.0.0.1".to_owned()),
                 port: self.port.unwrap_or(if tls { SCHEME.tls.1 } else { SCHEME.plain.1 }),
                 tls,
                 vhost: self.vhost.clone().unwrap_or_else(|| "/".to_owned()),
                 user: None,
-            }]);
+            };
+            return Ok(vec![(server, String::new())]);
         };
-        urls.servers(SCHEME, tls)
+        urls.servers_and_queries(SCHEME, tls)
     }
+}
+
+/// A server, with the settings that the keys and its URL give together.
+#[derive(Debug, Clone)]
+pub(crate) struct Target {
+    pub server: Server,
+    pub tls: Tls,
+    pub mechanisms: Vec<Mechanism>,
+    pub heartbeat: Option<u16>,
+    pub query: Query,
 }
 
 #[derive(Debug, Clone)]
@@ -171,17 +223,22 @@ impl Dialer {
         let url = self.config.url.as_ref().map(Urls::current);
         let config = ConnectionConfig { url, ..self.config.clone() };
         // A URL that was valid at the start may be in a file that is half written.
-        let servers = config.servers().map_err(Error::connection)?;
-        let each = allowed / self.turns.len() as u32;
+        let targets = config.targets().map_err(Error::connection)?;
+        let share = allowed / self.turns.len() as u32;
         let mut failures = Vec::new();
         for _ in 0..self.turns.len() {
-            let server = &servers[self.turns[0]];
+            let target = &targets[self.turns[0]];
             self.turns.rotate_left(1);
-            match timeout(each, handshake::open(server, &config, refusal_may_pass)).await {
+            let (each, setting) = match target.query.connection_timeout {
+                Some(own) => (own, "the URL's connection_timeout"),
+                None => (share, "connect_timeout_secs"),
+            };
+            match timeout(each, handshake::open(target, &config, refusal_may_pass)).await {
                 Ok(Err(error)) if error.is_connection() => failures.push(error.to_string()),
                 Ok(result) => return result,
                 Err(_) => failures.push(format!(
-                    "{server} did not answer within {:.1} s (connect_timeout_secs)",
+                    "{} did not answer within {:.1} s ({setting})",
+                    target.server,
                     each.as_secs_f64()
                 )),
             }

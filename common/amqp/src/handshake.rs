@@ -2,24 +2,59 @@
 
 use std::time::Duration;
 
-use faucet_common_net::Server;
+use bytes::BytesMut;
+use faucet_common_net::{Login, Server};
 use faucet_core::json::Json;
 use faucet_core::record::{Header, Table};
 use faucet_core::{Error, Result};
 
-use crate::wire::{Incoming, PROTOCOL_HEADER, Refusal, Reply, Request};
+use crate::config::Target;
+use crate::wire::{Incoming, PROTOCOL_HEADER, Refusal, Reply, Request, put_fields};
 use crate::{Connection, ConnectionConfig};
 
 /// What is used when the broker sets no limit of its own.
 const DEFAULT_FRAME_MAX: u32 = 128 << 10;
-const SMALLEST_FRAME_MAX: u32 = 4096;
+pub const SMALLEST_FRAME_MAX: u32 = 4096;
+
+/// A SASL mechanism.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mechanism {
+    Plain,
+    /// A user name and password, as a field table.
+    AmqPlain,
+    External,
+}
+
+impl Mechanism {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::AmqPlain, Self::External];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::AmqPlain => "AMQPLAIN",
+            Self::External => "EXTERNAL",
+        }
+    }
+
+    fn response(self, login: &Login) -> BytesMut {
+        let (Self::AmqPlain, Login::Plain { username, password }) = (self, login) else {
+            return login.response().expose().into();
+        };
+        let fields = [("LOGIN", username.as_str()), ("PASSWORD", password.expose())];
+        let fields = fields.map(|(name, text)| (name.into(), Header::String(text.into())));
+        let mut response = BytesMut::new();
+        put_fields(&mut response, &Table(fields.into())).expect("the names are short");
+        response
+    }
+}
 
 pub async fn open(
-    server: &Server,
+    target: &Target,
     config: &ConnectionConfig,
     refusal_may_pass: bool,
 ) -> Result<Connection> {
-    let mut connection = Connection::new(server.connect(&config.tls).await?, server.clone());
+    let Target { server, query, .. } = target;
+    let mut connection = Connection::new(server.connect(&target.tls).await?, server.clone());
     let login = config.auth.login(server);
     let refused = login.refused(server, refusal_may_pass);
     connection.send_frames(PROTOCOL_HEADER);
@@ -32,21 +67,31 @@ pub async fn open(
         }
     })?;
     let Reply::Start { properties, mechanisms } = greeting else { return Err(out_of_turn(server)) };
-    let mechanism = login.mechanism();
-    if !mechanisms.split(|byte| *byte == b' ').any(|offered| offered == mechanism.as_bytes()) {
+    let is_offered = |own: &&Mechanism| {
+        mechanisms.split(|byte| *byte == b' ').any(|offered| offered == own.name().as_bytes())
+    };
+    let Some(&mechanism) = target.mechanisms.iter().find(is_offered) else {
+        let wanted: Vec<_> = target.mechanisms.iter().map(|own| own.name()).collect();
         return Err(Error::fatal(format!(
-            "{server} does not offer the {mechanism} login, only {mechanisms}; change auth, or the broker's auth_mechanisms"
+            "{server} does not offer the {} login, only {mechanisms}; change auth, or the broker's auth_mechanisms",
+            wanted.join(" or ")
         )));
-    }
+    };
+    let login = if mechanism == Mechanism::External { Login::External } else { login };
+    let refused = login.refused(server, refusal_may_pass);
     if let Some(Header::String(version)) = properties.get("version") {
         let version = version.to_string();
         let part = |index| version.split('.').nth(index).and_then(|part| part.parse().ok());
         connection.version = (part(0).unwrap_or(0), part(1).unwrap_or(0));
     }
-    let (properties, response) = (client_properties(config), login.response());
+    let (properties, response) = (client_properties(config), mechanism.response(&login));
     connection.send(
         0,
-        Request::StartOk { properties: &properties, mechanism, response: response.expose() },
+        Request::StartOk {
+            properties: &properties,
+            mechanism: mechanism.name(),
+            response: &response,
+        },
     )?;
 
     let Reply::Tune { channel_max, frame_max, heartbeat } =
@@ -54,10 +99,10 @@ pub async fn open(
     else {
         return Err(out_of_turn(server));
     };
-    let channel_max = if channel_max == 0 { u16::MAX } else { channel_max };
-    let frame_max =
-        if frame_max == 0 { DEFAULT_FRAME_MAX } else { frame_max.max(SMALLEST_FRAME_MAX) };
-    let heartbeat = config.heartbeat_secs.unwrap_or(heartbeat);
+    let channel_max = lower_limit(channel_max, query.channel_max).unwrap_or(u16::MAX);
+    let frame_max = lower_limit(frame_max, query.frame_max)
+        .map_or(DEFAULT_FRAME_MAX, |bytes| bytes.max(SMALLEST_FRAME_MAX));
+    let heartbeat = target.heartbeat.unwrap_or(heartbeat);
     connection.send(0, Request::TuneOk { channel_max, frame_max, heartbeat })?;
     connection.channel_max = channel_max;
     connection.frame_max = frame_max as usize;
@@ -66,6 +111,11 @@ pub async fn open(
     connection.send(0, Request::OpenConnection { vhost: &server.vhost })?;
     reply(&mut connection, &refused).await?;
     Ok(connection)
+}
+
+/// A limit of 0 is none.
+fn lower_limit<T: Ord + Default>(brokers: T, ours: T) -> Option<T> {
+    [brokers, ours].into_iter().filter(|limit| *limit != T::default()).min()
 }
 
 /// `refused` is the error for a login that the broker does not accept.

@@ -7,6 +7,7 @@ mod config;
 mod connection;
 mod examine;
 mod handshake;
+mod query;
 mod topology;
 pub mod wire;
 

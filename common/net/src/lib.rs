@@ -7,5 +7,5 @@ mod transport;
 
 pub use login::{Auth, Login};
 pub use server::{Scheme, Server, Urls};
-pub use tls::Tls;
+pub use tls::{ServerName, Tls};
 pub use transport::{Transport, broken};

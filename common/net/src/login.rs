@@ -26,11 +26,15 @@ pub enum Login {
 
 impl Auth {
     pub fn check(&self, servers: &[Server], tls: &Tls, check: &mut Check) {
-        if !matches!(self, Self::None) && servers.iter().any(|server| server.user.is_some()) {
-            check.warn("url", "its login has no effect, since auth gives one");
-        }
+        self.check_urls(servers, check);
         if matches!(self, Self::External) && tls.client_cert_path.is_none() {
             check.error("auth", "external logs in with a client certificate; set tls.client_cert_path and tls.client_key_path");
+        }
+    }
+
+    pub fn check_urls(&self, servers: &[Server], check: &mut Check) {
+        if !matches!(self, Self::None) && servers.iter().any(|server| server.user.is_some()) {
+            check.warn("url", "its login has no effect, since auth gives one");
         }
     }
 

@@ -35,6 +35,22 @@ impl Urls {
 
     /// With `tls`, every server uses TLS whatever its scheme. An error never quotes the URL.
     pub fn servers(&self, scheme: Scheme, tls: bool) -> Result<Vec<Server>, String> {
+        let alone = |(server, query): (Server, String)| match query.is_empty() {
+            true => Ok(server),
+            false => Err(format!(
+                "a {}:// URL takes no query: use keys such as heartbeat_secs and tls instead",
+                scheme.plain.0
+            )),
+        };
+        self.servers_and_queries(scheme, tls)?.into_iter().map(alone).collect()
+    }
+
+    /// Each server with its URL's query, which is still percent-encoded.
+    pub fn servers_and_queries(
+        &self,
+        scheme: Scheme,
+        tls: bool,
+    ) -> Result<Vec<(Server, String)>, String> {
         let urls = match self {
             Self::One(url) => std::slice::from_ref(url),
             Self::Several(urls) if urls.is_empty() => {
@@ -57,9 +73,8 @@ pub struct Server {
 }
 
 impl Server {
-    fn parse(text: &str, scheme: Scheme, tls: bool) -> Result<Self, String> {
-        const ESCAPE: &str =
-            "in a user name, password or vhost write / as %2F, # as %23, ? as %3F and @ as %40";
+    fn parse(text: &str, scheme: Scheme, tls: bool) -> Result<(Self, String), String> {
+        const ESCAPE: &str = "in a user name, password, vhost or parameter write / as %2F, # as %23, ? as %3F and @ as %40";
         let (plain, secure) = (scheme.plain.0, scheme.tls.0);
         let url = Url::parse(text).map_err(|error| {
             format!("not a valid URL ({error}); expected {plain}://user:password@host:port/vhost, and {ESCAPE}")
@@ -67,16 +82,14 @@ impl Server {
         if ![plain, secure].contains(&url.scheme()) || url.cannot_be_a_base() {
             return Err(format!("the URL must start with {plain}:// or {secure}://"));
         }
-        // A bare / or # in a password would move the rest of it into parts that errors quote.
+        // A bare /, ? or # in a password would move the rest of it into parts that errors quote.
         let vhost = url.path().strip_prefix('/').unwrap_or_default();
-        if url.fragment().is_some() || vhost.contains('@') || (vhost.contains('/') && vhost != "/")
+        let query = url.query().unwrap_or_default();
+        if url.fragment().is_some()
+            || [vhost, query].iter().any(|part| part.contains('@'))
+            || (vhost.contains('/') && vhost != "/")
         {
             return Err(format!("the URL has a stray character; {ESCAPE}"));
-        }
-        if url.query().is_some() {
-            return Err(format!(
-                "the URL has a query, which faucet does not read: use keys such as heartbeat_secs and tls instead, and {ESCAPE}"
-            ));
         }
         let decoded = |part: &str| {
             percent_decode_str(part)
@@ -91,13 +104,14 @@ impl Server {
                 Some((decoded(name)?, Secret::new(decoded(password.unwrap_or_default())?)))
             }
         };
-        Ok(Self {
+        let server = Self {
             host: url.host_str().unwrap_or("127.0.0.1").trim_matches(['[', ']']).to_owned(),
             port: url.port().unwrap_or(if tls { scheme.tls.1 } else { scheme.plain.1 }),
             tls,
             vhost: if vhost.is_empty() { "/".to_owned() } else { decoded(vhost)? },
             user,
-        })
+        };
+        Ok((server, query.to_owned()))
     }
 
     /// Equal for two spellings of one server and vhost, as far as can be told offline.
@@ -122,7 +136,8 @@ mod tests {
     use super::*;
 
     fn parse(url: &str) -> Result<Server, String> {
-        Server::parse(url, Scheme { plain: ("amqp", 5672), tls: ("amqps", 5671) }, false)
+        let scheme = Scheme { plain: ("amqp", 5672), tls: ("amqps", 5671) };
+        Server::parse(url, scheme, false).map(|(server, _)| server)
     }
 
     #[test]

@@ -21,6 +21,18 @@ pub struct Tls {
     pub client_cert_path: Option<PathBuf>,
     /// PEM file of the client's private key.
     pub client_key_path: Option<PathBuf>,
+    #[serde(skip)]
+    pub server_name: ServerName,
+}
+
+/// The name that the client asks for, and that the server's certificate must have.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum ServerName {
+    #[default]
+    Host,
+    Other(String),
+    /// The certificate must have the host's name, but the client asks for none.
+    Unsent,
 }
 
 impl Tls {

@@ -4,13 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use faucet_core::{Error, Result};
-use rustls::pki_types::ServerName;
-use rustls::{AlertDescription, CertificateError};
+use rustls::{AlertDescription, CertificateError, pki_types};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::{Server, Tls};
+use crate::{Server, ServerName, Tls};
 
 /// A byte stream to a server. Flush after writing: TLS buffers.
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -29,9 +28,11 @@ impl Server {
         };
         let socket = TcpStream::connect((&*self.host, self.port)).await.map_err(unreachable)?;
         socket.set_nodelay(true).map_err(unreachable)?;
-        let Some(config) = config else { return Ok(Box::new(socket)) };
-        let name = ServerName::try_from(self.host.clone()).map_err(|_| {
-            Error::config(format!("{:?} is not a host name that TLS can verify", self.host))
+        let Some(mut config) = config else { return Ok(Box::new(socket)) };
+        config.enable_sni = tls.server_name != ServerName::Unsent;
+        let name = if let ServerName::Other(name) = &tls.server_name { name } else { &self.host };
+        let name = pki_types::ServerName::try_from(name.clone()).map_err(|_| {
+            Error::config(format!("{name:?} is not a host name that TLS can verify"))
         })?;
         let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await;
         Ok(Box::new(stream.map_err(|error| broken(self, &error))?))
@@ -46,10 +47,10 @@ pub fn broken(server: &Server, error: &io::Error) -> Error {
         Some(InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. })) => {
             "its certificate is not signed by a trusted authority; set tls.ca_cert_path to the right one".to_owned()
         }
-        Some(InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. })) => {
+        Some(InvalidCertificate(CertificateError::NotValidForNameContext { expected, presented })) => {
             // rustls gives each name as `DnsName("broker")` or `IpAddress(10.0.0.1)`.
             let names = presented.iter().map(|name| name.split(['(', ')']).nth(1).unwrap_or(name));
-            format!("its certificate is not valid for name {:?}, only for [{}]; connect by one of those", server.host, Vec::from_iter(names).join(", "))
+            format!("its certificate is not valid for name {:?}, only for [{}]; connect by one of those", expected.to_str(), Vec::from_iter(names).join(", "))
         }
         Some(InvalidCertificate(problem)) => format!("its certificate is not valid: {problem}"),
         Some(AlertReceived(Alert::CertificateRequired)) => {

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::{Rig, merged, pipeline};
 
-const PASSWORD: &str = "hunter2-secret";
+pub const PASSWORD: &str = "hunter2-secret";
 
-async fn assert_refused(rig: &Rig, sink: Value, code: i32, message: &str) {
+pub async fn assert_refused(rig: &Rig, sink: Value, code: i32, message: &str) {
     let run = rig
         .faucet
         .run(rig.publishing(rows([1]), merged(json!({"routing_key": "out"}), sink)))

@@ -10,6 +10,7 @@ mod publishing;
 mod publishing_faults;
 mod queues;
 mod stuck_sink;
+mod url_parameters;
 
 use faucet_testkit::{Amqp, Faucet, QueueKind, Vhost, json_lines};
 use serde_json::{Value, json};

@@ -18,7 +18,7 @@ pub enum Request<'a> {
     StartOk {
         properties: &'a Table,
         mechanism: &'a str,
-        response: &'a str,
+        response: &'a [u8],
     },
     TuneOk {
         channel_max: u16,
@@ -91,7 +91,7 @@ enum Argument<'a> {
     U32(u32),
     U64(u64),
     Short(&'static str, &'a str),
-    Long(&'a str),
+    Long(&'a [u8]),
     Fields(&'a Table),
 }
 
@@ -224,7 +224,7 @@ impl Argument<'_> {
             Self::U32(n) => out.put_u32(n),
             Self::U64(n) => out.put_u64(n),
             Self::Short(what, text) => put_short_string(out, what, text.as_bytes())?,
-            Self::Long(text) => put_long_string(out, text.as_bytes()),
+            Self::Long(text) => put_long_string(out, text),
             Self::Fields(table) => put_table(out, table)?,
         }
         Ok(())

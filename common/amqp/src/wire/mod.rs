@@ -3,6 +3,8 @@
 mod content;
 mod frame;
 mod method;
+#[cfg(test)]
+mod oracle;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,6 +17,33 @@ use faucet_core::record::Text;
 pub use frame::{Decoder, Incoming};
 pub(crate) use frame::{HEARTBEAT, PROTOCOL_HEADER, put_body};
 pub use method::{Refusal, Reply, Request, Route};
+pub(crate) use table::put_fields;
+
+/// Takes any bytes through every decoder, as frames, as a method and as a message's properties.
+/// The fuzzer and the tests share it: nothing in it may panic.
+#[doc(hidden)]
+pub fn decode_anything(input: &[u8]) {
+    let read_properties = |encoded: Bytes| {
+        let encode = |message| {
+            let mut out = BytesMut::new();
+            content::put_properties(&mut out, &message).expect("what was decoded fits");
+            out.freeze()
+        };
+        let Ok((message, _)) = decode_properties(encoded) else { return };
+        let once = encode(message);
+        let (again, unreadable) =
+            decode_properties(once.clone()).expect("what was encoded decodes");
+        assert!(unreadable.is_none() && encode(again) == once, "a second relay changes nothing");
+    };
+    let (mut decoder, mut frames) = (Decoder::default(), BytesMut::from(input));
+    while let Ok(Some((_, incoming))) = decoder.decode(&mut frames) {
+        if let Incoming::Message { properties, .. } = incoming {
+            read_properties(properties);
+        }
+    }
+    let _ = Reply::decode(Bytes::copy_from_slice(input));
+    read_properties(Bytes::copy_from_slice(input));
+}
 
 /// The broker sent bytes that are not AMQP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -55,11 +55,15 @@ fn value(input: &mut Bytes, depth: usize) -> Result<Header, Malformed> {
 }
 
 pub fn put_table(out: &mut BytesMut, table: &Table) -> Result<(), Oversize> {
-    let field = |out: &mut BytesMut, (name, value): &(Text, Header)| {
+    put_sized(out, |out| put_fields(out, table)).map(drop)
+}
+
+/// A table without its length.
+pub fn put_fields(out: &mut BytesMut, table: &Table) -> Result<(), Oversize> {
+    table.0.iter().try_for_each(|(name, value)| {
         put_short_string(out, "name of a header", name)?;
         put_value(out, value)
-    };
-    put_sized(out, |out| table.0.iter().try_for_each(|entry| field(out, entry))).map(drop)
+    })
 }
 
 fn put_value(out: &mut BytesMut, value: &Header) -> Result<(), Oversize> {

@@ -83,6 +83,17 @@ proptest! {
     }
 
     #[test]
+    fn no_damage_makes_a_decoder_panic(message in message(), edits: Vec<(prop::sample::Index, u8)>, start: prop::sample::Index) {
+        let mut input = returned(&message, b"body");
+        for (at, byte) in edits {
+            let at = at.index(input.len());
+            input[at] = byte;
+            decode_anything(&input);
+            decode_anything(&input[start.index(input.len())..]);
+        }
+    }
+
+    #[test]
     fn damaged_frames_never_give_a_message_of_another_length(message in message(), at: prop::sample::Index, byte: u8) {
         let mut input = returned(&message, b"body");
         let at = at.index(input.len());

@@ -61,8 +61,8 @@ impl Endpoint {
         let (scheme, rest) = uri.split_once("://").ok_or_else(unknown)?;
         let parts = Parts::of(rest);
         let (kind, config) = match &*scheme.to_ascii_lowercase() {
-            "amqp" | "amqps" => (Kind::Queue, rabbitmq(uri, &parts)?),
-            "rabbitmq-stream" | "rabbitmq-stream+tls" => (Kind::Stream, rabbitmq(uri, &parts)?),
+            "amqp" | "amqps" => (Kind::Queue, json!({"url": uri})),
+            "rabbitmq-stream" | "rabbitmq-stream+tls" => (Kind::Stream, stream(uri, &parts)?),
             "kafka" => (Kind::Kafka, kafka(&parts, false)?),
             "kafka+tls" => (Kind::Kafka, kafka(&parts, true)?),
             "postgres" | "postgresql" => (Kind::Postgres, json!({"connection_url": uri})),
@@ -113,7 +113,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-fn rabbitmq(uri: &str, parts: &Parts<'_>) -> Result<Value, String> {
+fn stream(uri: &str, parts: &Parts<'_>) -> Result<Value, String> {
     let url = &uri[..uri.len() - parts.query.len()];
     let mut config = json!({"url": url.strip_suffix('?').unwrap_or(url)});
     parts.read_query(&mut config, false)?;
@@ -163,8 +163,8 @@ mod tests {
     #[test]
     fn login_and_query_become_keys() {
         assert_eq!(
-            config("amqps://u:p@mq/v?cacertfile=ca.pem"),
-            json!({"url": "amqps://u:p@mq/v", "tls": {"ca_cert_path": "ca.pem"}})
+            config("rabbitmq-stream+tls://u:p@mq/v?cacertfile=ca.pem"),
+            json!({"url": "rabbitmq-stream+tls://u:p@mq/v", "tls": {"ca_cert_path": "ca.pem"}})
         );
         assert_eq!(
             config("kafka+tls://u:p%40@a:1,b:2?auth_mechanism=SCRAM-SHA-512"),
