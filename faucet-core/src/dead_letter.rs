@@ -10,6 +10,10 @@ use crate::record::{Decoding, Message, Metadata, Position, Text, ValueFormat};
 use crate::{ErrorKind, Record, RowError, json};
 
 const VERSION: u32 = 1;
+/// A letter holds a body whose `payload` is longer than this only once.
+const LONGEST_COPY: usize = 64 << 10;
+/// The `payload` of such a letter.
+const SEE_BODY: &str = "\"<too long to show twice; see body.bytes>\"";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -62,6 +66,9 @@ pub struct Body {
     /// The exact bytes, unless they are the text of `payload`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<Text>,
+    /// Set if that many bytes follow the letter's line as they are, in place of `bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    attached: Option<usize>,
 }
 
 impl Envelope {
@@ -82,9 +89,14 @@ impl Envelope {
         // What a source could not decode is always kept, so that a mended payload stands out.
         let is_raw = place.stage == Stage::Source && error.kind == ErrorKind::Decode;
         let bytes = (is_raw || *bytes != *payload).then_some(bytes);
+        let body = record.body_format().map(|format| Body { format, bytes, attached: None });
+        let copied = body.as_ref().and_then(|body| body.bytes.as_ref());
+        if copied.is_some_and(|bytes| bytes.len().max(payload.len()) > LONGEST_COPY) {
+            payload = SEE_BODY.into();
+        }
         Self {
             error,
-            body: record.body_format().map(|format| Body { format, bytes }),
+            body,
             payload: serde_json::from_slice(&payload).expect("a decoded payload is valid JSON"),
             place,
             pipeline: pipeline.to_owned(),
@@ -99,8 +111,19 @@ impl Envelope {
     }
 
     pub fn parse(text: &[u8]) -> Result<Self, String> {
-        let envelope: Self =
-            serde_json::from_slice(text).map_err(|error| format!("not a dead letter: {error}"))?;
+        let misfit = |error| format!("not a dead letter: {error}");
+        let mut reader = serde_json::Deserializer::from_slice(text);
+        let mut envelope = Self::deserialize(&mut reader).map_err(misfit)?;
+        match envelope.body.as_mut().and_then(|body| Some((body.attached.take()?, body))) {
+            None => reader.end().map_err(misfit)?,
+            Some((size, body)) => {
+                let rest = memchr::memchr(b'\n', text).map(|end| &text[end + 1..]);
+                let rest = rest.filter(|rest| rest.len() == size);
+                let rest =
+                    rest.ok_or("not a dead letter: the body that follows it is not whole")?;
+                body.bytes = Some(Text(rest.to_vec().into()));
+            }
+        }
         match envelope.v {
             VERSION => Ok(envelope),
             other => Err(format!(
@@ -116,13 +139,30 @@ impl Envelope {
         Record::from_json(text, self.position.clone())
     }
 
+    /// The shortest form, for a broker that refuses the usual one: the letter's line, and then the
+    /// body as it is. There is none if the letter has no `body.bytes`.
+    pub(crate) fn into_compact_record(mut self) -> Option<Record> {
+        let body = self.body.as_mut()?;
+        let bytes = body.bytes.take()?;
+        body.attached = Some(bytes.len());
+        let text = [self.to_record().payload(), &b"\n"[..], &bytes].concat();
+        let decoding = Decoding::new(ValueFormat::Bytes, &Limits::default());
+        Some(Record::from_body(text.into(), decoding, Metadata::None, self.position))
+    }
+
+    /// `payload`, if it is a second view of `body.bytes`, which someone may have edited.
+    pub fn second_view(&self) -> Option<&RawValue> {
+        let has_bytes = self.body.as_ref().is_some_and(|body| body.bytes.is_some());
+        (has_bytes && self.payload.get() != SEE_BODY).then_some(&self.payload)
+    }
+
     /// The record that failed, with its bytes, properties and typed headers.
     pub fn into_original(self, limits: &Limits) -> Record {
         let payload = json::Json::trusted(self.payload.get().as_bytes()).one_line().into_owned();
         let metadata = self.message.map_or(Metadata::None, Metadata::from);
         match self.body {
             None => Record::from_json(payload, self.position).with_metadata(metadata),
-            Some(Body { format, bytes }) => {
+            Some(Body { format, bytes, .. }) => {
                 let body = bytes.map_or_else(|| payload.into(), |bytes| bytes.0);
                 Record::from_body(body, Decoding::new(format, limits), metadata, self.position)
             }
@@ -165,8 +205,12 @@ mod tests {
             let place = Place { stage: Stage::Source, source: "in".into(), sink: None, step: None, passed: Vec::new() };
             let stored = Envelope::new(&record, RowError::new(ErrorKind::Decode, "bad"), place, "p", 1).to_record();
             prop_assert!(!stored.payload().contains(&b'\n'));
-            let restored = Envelope::parse(stored.payload()).unwrap().into_original(&limits);
-            prop_assert_eq!((restored.payload().to_vec(), restored.body_format()), (body, Some(format)));
+            let compact = Envelope::parse(stored.payload()).unwrap().into_compact_record().unwrap();
+            prop_assert!(Envelope::parse(&[compact.payload(), &b" "[..]].concat()).is_err());
+            for form in [stored, compact] {
+                let restored = Envelope::parse(form.payload()).unwrap().into_original(&limits);
+                prop_assert_eq!((&restored.payload()[..], restored.body_format()), (&body[..], Some(format)));
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::policy::{Limits, Resilience};
+use crate::state::StateFile;
 use crate::{Control, Result, Secret, SinkConfig, SourceConfig, TransformConfig, Upstream};
 
 #[derive(Debug, Clone, Default)]
@@ -119,6 +120,12 @@ impl Pipeline {
     /// [`Control::summary`]. Each run needs a new `Control`.
     pub async fn run(&self, control: &Control) -> Result<()> {
         crate::engine::run(self, control).await
+    }
+
+    /// Where a dead letter goes that is too large for the DLQ, in a file of its own.
+    pub fn oversize_directory(&self) -> PathBuf {
+        StateFile::path(&self.state.clone().unwrap_or_default(), &self.name)
+            .with_extension("oversize")
     }
 
     /// Each output's sink and then the DLQ's, with its title in errors and what lies in front of it.

@@ -70,7 +70,7 @@ impl StateFile {
         Ok(format!("{} {verdict}", path.display()))
     }
 
-    fn path(directory: &Path, pipeline: &str) -> PathBuf {
+    pub(crate) fn path(directory: &Path, pipeline: &str) -> PathBuf {
         // The name is the user's text, and must not become a path.
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
         directory.join(format!("{}.json", utf8_percent_encode(pipeline, ESCAPED)))

@@ -11,6 +11,7 @@ mod gather;
 mod input;
 mod ledger;
 mod output;
+mod oversize;
 mod poison;
 mod run_state;
 #[cfg(test)]

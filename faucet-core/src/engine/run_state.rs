@@ -1,5 +1,6 @@
 //! What the tasks of one run share: the ledgers, the memory budget and the first failure.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -45,6 +46,7 @@ pub struct InputState {
 pub struct RunState {
     pub pipeline: String,
     pub dlq_role: DlqRole,
+    pub oversize_directory: PathBuf,
     pub limits: Limits,
     pub resilience: Resilience,
     pub control: Control,
@@ -68,6 +70,7 @@ impl RunState {
         let state = Self {
             pipeline: pipeline.name.clone(),
             dlq_role: pipeline.dlq_role,
+            oversize_directory: pipeline.oversize_directory(),
             limits: pipeline.limits,
             resilience: pipeline.resilience,
             control: control.clone(),

@@ -8,6 +8,7 @@ use metrics::{Counter, Gauge, Histogram};
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, Slot};
+use super::oversize::{self, Remedy};
 use super::poison::{Disposal, Failure, by_kind};
 use super::run_state::{Leg, RunState, Tag};
 use crate::dead_letter::{Place, Stage};
@@ -173,6 +174,19 @@ impl Judge {
                 Fate::Failed(error) if error.kind == ErrorKind::Nacked && !out_of_patience => {
                     nacked.push(turn);
                     backlog.resend(turn, flight.leg(row, 0));
+                }
+                Fate::Failed(error)
+                    if error.kind == ErrorKind::TooLarge && self.disposal.is_none() =>
+                {
+                    match oversize::remedy(
+                        &flight.records[row],
+                        &error,
+                        &self.run.oversize_directory,
+                    ) {
+                        Ok(Remedy::Shortened(record)) => backlog.resend(turn, Leg { record, tag }),
+                        Ok(Remedy::Stored) => delivered.push(tag),
+                        Err(error) => failures.push(self.failure(flight.leg(row, 1), error)),
+                    }
                 }
                 Fate::Failed(error) => {
                     self.errors[error.kind as usize].increment(1);

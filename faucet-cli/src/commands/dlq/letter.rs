@@ -16,8 +16,7 @@ const AMBIGUOUS: &str =
 pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Entry), String> {
     let entry = Entry::at(&letter.place, pipeline)?;
     let limits = &pipeline.limits;
-    let has_bytes = letter.body.as_ref().is_some_and(|body| body.bytes.is_some());
-    let payload = has_bytes.then(|| letter.payload.clone());
+    let payload = letter.second_view().map(ToOwned::to_owned);
     let original = letter.into_original(limits);
     let payload = payload.as_ref().map(|payload| Json::trusted(payload.get().as_bytes()));
     let edited = payload.filter(|payload| !shows(*payload, &original));

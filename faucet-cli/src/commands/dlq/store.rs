@@ -1,5 +1,6 @@
 //! Finds where dead letters are kept.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use clap::Args;
@@ -41,8 +42,27 @@ impl Store {
             .collect())
     }
 
-    /// Where the pipeline's own `dlq` writes. A file that no letter has needed yet is left out.
+    /// The pipeline's own `dlq`, and then the letters that were too large for it.
     pub fn of(pipeline: &Pipeline, options: &QueueOptions) -> Result<Vec<Self>> {
+        let mut stores = Self::dlq_of(pipeline, options)?;
+        // A replay has no state, so what it could not put back is in the working directory.
+        let stateless = Pipeline { state: None, ..pipeline.clone() };
+        let directories = [pipeline, &stateless].map(Pipeline::oversize_directory);
+        let entries =
+            directories.iter().flat_map(|directory| directory.read_dir()).flatten().flatten();
+        let files = entries.filter(|entry| entry.metadata().is_ok_and(|file| file.len() > 0));
+        let letters = files
+            .map(|entry| entry.path())
+            .filter(|path| path.extension() == Some("jsonl".as_ref()));
+        let letters: BTreeSet<_> = letters.filter_map(|path| path.canonicalize().ok()).collect();
+        stores.extend(
+            letters.into_iter().map(|path| Self::File(DlqFile::new(path, Compression::None))),
+        );
+        Ok(stores)
+    }
+
+    /// Where the `dlq` writes. A file that no letter has needed yet is left out.
+    fn dlq_of(pipeline: &Pipeline, options: &QueueOptions) -> Result<Vec<Self>> {
         let Some(dlq) = &pipeline.dlq else {
             return Err(Error::config(
                 "the pipeline has no dlq; name the file that holds the letters",
