@@ -138,6 +138,11 @@ impl Upstream {
         self.sources.iter().any(|source| source.consumes || (source.rereadable && self.has_state))
     }
 
+    /// Whether a delivered row may exist nowhere else, as after [`Self::lets_go`] or from a pipe.
+    pub fn is_only_copy(&self) -> bool {
+        self.lets_go() || self.sources.iter().any(|source| !source.rereadable && !source.repeatable)
+    }
+
     /// Whether a sink that wrote to one of these URIs would feed its own input.
     pub fn reads_any(&self, uris: &[String]) -> bool {
         self.reads().any(|read| uris.iter().any(|uri| uri == read))

@@ -53,12 +53,19 @@ impl Count {
 pub struct Summary {
     pub read: u64,
     pub delivered: u64,
+    /// Rows of a failed run that a sink had written and then removed. Their source still has them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub discarded: u64,
     pub filtered: u64,
     pub dead_lettered: u64,
     pub dropped: u64,
     /// Rows sent again, each time that they were.
     pub retried: u64,
     pub seconds: f64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Control {
@@ -85,9 +92,13 @@ impl Control {
     pub fn summary(&self) -> Summary {
         let counts = &self.0.counts;
         let (started, ended) = *self.0.span.lock().expect("no holder panics");
+        let monitors = self.0.monitors.lock().expect("no holder panics");
+        let confirmed = counts.delivered.get();
+        let discarded = monitors.iter().map(Monitor::discarded).sum::<u64>().min(confirmed);
         Summary {
             read: counts.read.get(),
-            delivered: counts.delivered.get(),
+            delivered: confirmed - discarded,
+            discarded,
             filtered: counts.filtered.get(),
             dead_lettered: counts.dead_lettered.get(),
             dropped: counts.dropped.get(),

@@ -1,7 +1,7 @@
 //! The metrics and the connection state of one source, step or sink.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
@@ -17,6 +17,7 @@ struct Node {
     queues: Mutex<HashMap<String, QueueMetrics>>,
     progressed: AtomicBool,
     stalled: AtomicBool,
+    discarded: AtomicU64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,6 +50,7 @@ impl Monitor {
             queues: Mutex::default(),
             progressed: AtomicBool::default(),
             stalled: AtomicBool::default(),
+            discarded: AtomicU64::default(),
         }))
     }
 
@@ -107,6 +109,15 @@ impl Monitor {
 
     pub(crate) fn is_stalled(&self) -> bool {
         self.0.stalled.load(Relaxed)
+    }
+
+    /// Says that a sink has taken back rows that it had confirmed, and that their source still has.
+    pub fn discard(&self, rows: usize) {
+        self.0.discarded.fetch_add(rows as u64, Relaxed);
+    }
+
+    pub(crate) fn discarded(&self) -> u64 {
+        self.0.discarded.load(Relaxed)
     }
 
     pub(crate) fn has_queues(&self) -> bool {

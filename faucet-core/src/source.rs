@@ -70,13 +70,16 @@ pub trait SourceConfig: Debug + Send + Sync + 'static {
     }
 }
 
-/// What the rest of a pipeline needs to know of a source.
+/// What the rest of a pipeline needs to know of a source. One that says nothing is taken to give
+/// each row only once.
 #[derive(Debug, Clone, Default)]
 pub struct SourceFacts {
     /// An acknowledged row is not read again, whether or not the pipeline has `state`.
     pub consumes: bool,
     /// It can give the same rows again, and keeps its position in `state` if there is one.
     pub rereadable: bool,
+    /// It keeps no position, but another run can make its rows again.
+    pub repeatable: bool,
     /// Its records are broker messages.
     pub messages: bool,
     /// What it reads, as URIs with no secret in them, so that a sink can refuse to feed it.

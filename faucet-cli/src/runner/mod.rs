@@ -62,9 +62,9 @@ pub(crate) async fn run_leaving(
 }
 
 fn print_summary(loaded: &Loaded, totals: &Totals, report: Report, finished: bool) -> Result<()> {
-    let Summary { read, delivered, filtered, dead_lettered, dropped, retried, seconds } =
+    let Summary { read, delivered, discarded, filtered, dead_lettered, dropped, retried, seconds } =
         totals.summary;
-    let left = (totals.left > 0).then_some(totals.left);
+    let (discarded, left) = ((discarded > 0).then_some(discarded), totals.left);
     let pipeline = loaded.pipeline.name.as_str();
     let outcome = if finished { "finished" } else { "failed" };
     if report == Report::Json {
@@ -76,7 +76,7 @@ fn print_summary(loaded: &Loaded, totals: &Totals, report: Report, finished: boo
     } else if console::logs_json() {
         tracing::info!(
             target: console::REPORT,
-            pipeline, read, delivered, filtered, dead_lettered, left, dropped, retried, seconds,
+            pipeline, read, delivered, discarded, filtered, dead_lettered, left, dropped, retried, seconds,
             "{outcome}"
         );
     } else {

@@ -27,7 +27,7 @@ pub async fn show(
     loop {
         tokio::time::sleep(TICK).await;
         let (now, then) = (control.summary(), recent[0]);
-        let pace = pace(now.delivered - then.delivered, now.seconds - then.seconds);
+        let pace = pace(now.delivered.saturating_sub(then.delivered), now.seconds - then.seconds);
         let state = pace.filter(|_| control.is_ready()).unwrap_or_else(|| "waiting".to_owned());
         line.set_message(format!("{} ({state})", totals(control)));
         line.tick();

@@ -11,19 +11,15 @@ pub struct Totals {
     #[serde(flatten)]
     pub summary: Summary,
     /// Rows that went back where they were taken from. The engine counts them as dead letters.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub left: u64,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left: Option<u64>,
 }
 
 impl Totals {
     pub fn new(mut summary: Summary, most_left: u64) -> Self {
         let left = most_left.min(summary.dead_lettered);
         summary.dead_lettered -= left;
-        Self { summary, left }
+        Self { summary, left: (left > 0).then_some(left) }
     }
 }
 
@@ -38,9 +34,10 @@ impl fmt::Display for Totals {
             HumanCount(summary.delivered)
         )?;
         let others = [
+            (summary.discarded, "discarded"),
             (summary.filtered, "filtered"),
             (summary.dead_lettered, "dead-lettered"),
-            (self.left, "left"),
+            (self.left.unwrap_or(0), "left"),
             (summary.dropped, "dropped"),
             (summary.retried, "retried"),
         ];

@@ -4,7 +4,7 @@ use faucet_testkit::{Faucet, assert_ids, json_lines, rows};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::{copy, faucet, in_shell};
+use crate::{copy, faucet, in_shell, replacing};
 
 #[tokio::test]
 async fn input_that_is_truncated_fails_the_run() {
@@ -29,9 +29,7 @@ async fn closed_standard_input_is_not_an_empty_one() {
 #[tokio::test]
 async fn hangup_stops_a_run_gently_unless_it_was_ignored_at_the_start() {
     let faucet = faucet();
-    let mut pipeline = copy("-", "out.jsonl");
-    pipeline["pipeline"]["sink"]["config"]["if_exists"] = "append".into();
-    let mut run = faucet.start(pipeline);
+    let mut run = faucet.start(copy("-", "out.jsonl"));
     run.feed(json_lines(rows(1..=2))).await;
     run.until("the row is written", async || faucet.ids("out.jsonl") == [1, 2]).await;
     run.signal(Signal::SIGHUP);
@@ -50,4 +48,45 @@ async fn hangup_stops_a_run_gently_unless_it_was_ignored_at_the_start() {
     }
     assert!(!run.wait().await.assert_success().stderr.contains("stopping"));
     assert_ids(&faucet.ids("out.jsonl"), 1..=5);
+}
+
+#[tokio::test]
+async fn rows_from_a_pipe_outlast_a_kill_and_the_next_run() {
+    let appending = copy("-", "out.jsonl");
+    for (pipeline, written) in
+        [(replacing(appending.clone()), ".out.jsonl.faucet/1"), (appending, "out.jsonl")]
+    {
+        let faucet = faucet();
+        let mut run = faucet.start(&pipeline);
+        run.feed(json_lines(rows(1..=5000))).await;
+        run.until("the rows are written", async || faucet.lines(written).len() == 5000).await;
+        run.kill().await;
+        let mut run = faucet.start(&pipeline);
+        run.feed(json_lines(rows(5001..=5003))).await;
+        run.wait().await.assert_success();
+        assert_ids(&[faucet.ids("failed-1-out.jsonl"), faucet.ids("out.jsonl")].concat(), 1..=5003);
+    }
+}
+
+#[tokio::test]
+async fn file_on_standard_input_replaces_the_output_as_any_file_does() {
+    let faucet = faucet();
+    faucet.write("in.jsonl", json_lines(rows(1..=3)));
+    faucet.write("pipeline.yaml", copy("-", "out.jsonl").to_string());
+    in_shell(&faucet, "\"$0\" run < in.jsonl && \"$0\" run < in.jsonl").await.assert_success();
+    assert_ids(&faucet.ids("out.jsonl"), 1..=3);
+}
+
+#[tokio::test]
+async fn failed_run_does_not_count_what_it_discarded_as_delivered() {
+    let faucet = faucet();
+    faucet.write("in.jsonl", json_lines(rows(1..=3)) + "bad\n");
+    let mut pipeline = copy("in.jsonl", "out.jsonl");
+    let sink = pipeline["pipeline"].as_object_mut().unwrap().remove("sink");
+    let appended = json!({"type": "file", "config": {"path": "kept.jsonl", "if_exists": "append"}});
+    pipeline["pipeline"]["outputs"] = json!({"replaced": sink, "appended": appended});
+    let summary = faucet.run(pipeline).await.assert_exit(1, "in.jsonl:4").summary();
+    assert_eq!([&summary["delivered"], &summary["discarded"]], [3, 3]);
+    assert_ids(&faucet.ids("kept.jsonl"), 1..=3);
+    assert!(!faucet.path("out.jsonl").exists());
 }

@@ -22,6 +22,11 @@ fn copy(from: &str, to: &str) -> Value {
     json!({"version": 1, "name": "files", "pipeline": {"source": file(from), "sink": file(to)}})
 }
 
+fn replacing(mut pipeline: Value) -> Value {
+    pipeline["pipeline"]["sink"]["config"]["if_exists"] = "replace".into();
+    pipeline
+}
+
 fn with_state(mut pipeline: Value) -> Value {
     pipeline["pipeline"]["state"] = file(".faucet");
     pipeline

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use faucet_testkit::{assert_ids, ids_of, json_lines, rows};
 
-use crate::{copy, faucet, in_shell, with_dlq};
+use crate::{copy, faucet, in_shell, replacing, with_dlq};
 
 #[tokio::test]
 async fn each_line_passes_as_it_comes_and_a_stop_ends_the_wait() {
@@ -27,8 +27,7 @@ async fn each_line_passes_as_it_comes_and_a_stop_ends_the_wait() {
 async fn row_that_a_stop_cuts_short_is_dead_lettered_not_delivered() {
     let faucet = faucet();
     in_shell(&faucet, "mkfifo in.csv").await.assert_success();
-    let mut pipeline = with_dlq(copy("in.csv", "out.jsonl"), "dead.jsonl");
-    pipeline["pipeline"]["sink"]["config"]["if_exists"] = "append".into();
+    let pipeline = with_dlq(copy("in.csv", "out.jsonl"), "dead.jsonl");
     // Opened for reading too, so that this does not wait for faucet.
     let mut fifo =
         std::fs::File::options().read(true).write(true).open(faucet.path("in.csv")).unwrap();
@@ -67,7 +66,7 @@ async fn redirection_that_feeds_the_input_is_refused() {
 async fn failed_run_says_where_the_rows_of_its_pipe_are() {
     let faucet = faucet();
     faucet.write("out.jsonl", "old\n");
-    let mut run = faucet.start(copy("-", "out.jsonl"));
+    let mut run = faucet.start(replacing(copy("-", "out.jsonl")));
     run.feed(json_lines(rows(1..=3))).await;
     let staged = faucet.path(".out.jsonl.faucet/1");
     let lines = || std::fs::read_to_string(&staged).unwrap_or_default().lines().count();
@@ -82,7 +81,7 @@ async fn failed_run_says_where_the_rows_of_its_pipe_are() {
 async fn stop_that_replaces_a_file_says_so() {
     let faucet = faucet();
     faucet.write("out.jsonl", "old\n");
-    let mut run = faucet.start(copy("-", "out.jsonl"));
+    let mut run = faucet.start(replacing(copy("-", "out.jsonl")));
     run.feed(json_lines(rows([1]))).await;
     let staged = faucet.path(".out.jsonl.faucet/1");
     let is_written = || staged.metadata().is_ok_and(|file| file.len() > 0);

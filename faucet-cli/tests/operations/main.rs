@@ -1,7 +1,9 @@
 //! `dlq inspect`, `dlq replay`, `redrive` and `doctor`, in the real binary.
 
+mod closed_output;
 mod doctor;
 mod inspect;
+mod large_letters;
 mod letters;
 mod permissions;
 mod queues;

@@ -37,8 +37,8 @@ pub struct FileSinkConfig {
     #[serde(default)]
     #[schemars(skip_serializing_if = "Option::is_none")]
     pub encoding: Option<Charset>,
-    /// What becomes of a file that is there already. If unset, `append` when a source
-    /// acknowledges rows or saves its position, and for a DLQ; otherwise `replace`.
+    /// What becomes of a file that is there already. If unset, `replace` when the sources would
+    /// give the same rows again; `append` behind a queue, a pipe or a saved position, and for a DLQ.
     pub if_exists: Option<IfExists>,
     /// Start a new file after this many records. Files are numbered as in `out-00001.jsonl`, or
     /// wherever the name has `{part}`.
@@ -142,7 +142,32 @@ impl FileSinkConfig {
 
     /// Whether rows go into the file itself, rather than into one that takes its place at the end.
     pub(crate) fn appends(&self, upstream: &Upstream) -> bool {
-        must_keep(upstream) || self.if_exists == Some(IfExists::Append)
+        let can_append = || {
+            let mut check = Check::default();
+            self.check_appendable(
+                self.format.of(Path::new(&self.path)).unwrap_or_default(),
+                &mut check,
+            );
+            check.errors.is_empty()
+        };
+        match self.if_exists {
+            _ if upstream.is_dlq || upstream.lets_go() => true,
+            None => upstream.is_only_copy() && can_append(),
+            Some(choice) => choice == IfExists::Append,
+        }
+    }
+
+    /// Why the run must not start if the file is there already.
+    pub(crate) fn objection_to_existing(&self, upstream: &Upstream) -> Option<&'static str> {
+        match self.if_exists {
+            Some(IfExists::Error) => {
+                Some("it exists, and if_exists is error; move it away, or change if_exists")
+            }
+            None if upstream.is_only_copy() && !self.appends(upstream) => Some(
+                "it exists, may hold rows that the source cannot give again, and cannot be appended to in this format; move it away, or set if_exists: replace",
+            ),
+            _ => None,
+        }
     }
 
     /// The encoding, unless it is UTF-8.
@@ -194,6 +219,7 @@ impl FileSinkConfig {
     }
 
     fn check_file(&self, format: Format, upstream: &Upstream, check: &mut Check) {
+        check.no_template("path", &self.path);
         let name = Path::new(&self.path).file_name().filter(|_| !self.path.ends_with('/'));
         match name.map(|name| name.to_string_lossy().contains(PART)) {
             None => check.error("path", "this is a directory; add the file's name"),
@@ -248,7 +274,7 @@ impl FileSinkConfig {
 
 /// Whether a row, once written, may exist nowhere else.
 pub(crate) fn must_keep(upstream: &Upstream) -> bool {
-    upstream.is_dlq || upstream.lets_go()
+    upstream.is_dlq || upstream.is_only_copy()
 }
 
 #[async_trait]
@@ -283,10 +309,9 @@ impl SinkConfig for FileSinkConfig {
         if files.iter().any(|file| file.is_dir()) {
             return Err(refuse("it is a directory; add the file's name"));
         }
-        if self.if_exists == Some(IfExists::Error) && !files.is_empty() {
-            return Err(refuse(
-                "it exists, and if_exists is error; move it away, or change if_exists",
-            ));
+        if let Some(objection) = self.objection_to_existing(upstream).filter(|_| !files.is_empty())
+        {
+            return Err(refuse(objection));
         }
         // Only appending to one file needs no new file beside it.
         let needs_directory = self.rolls() || !self.appends(upstream);

@@ -30,6 +30,11 @@ impl<'a> Group<'a> {
         Self { records, next: 0, failed: Vec::new(), unsynced: None }
     }
 
+    /// How many of its rows have been written.
+    pub fn written(&self) -> usize {
+        self.next - self.failed.len()
+    }
+
     pub fn is_done(&self) -> bool {
         self.next == self.records.len()
     }

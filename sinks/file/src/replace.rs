@@ -1,12 +1,11 @@
 //! Writes into a hidden directory beside the output, and moves the result into place at the end.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 
 use faucet_common_files::{invalid, paths};
 use faucet_core::state::sync_parent;
-use faucet_core::{SourceFacts, Upstream, cause};
+use faucet_core::{Monitor, Upstream, cause};
 
 use crate::encoder::{Encoder, Group};
 use crate::names::Names;
@@ -25,30 +24,33 @@ pub struct Replacer {
     /// The rows came through a pipe, so no later run can make them again.
     is_only_copy: bool,
     old: Vec<Seen>,
+    /// The rows that count as delivered, and would go with the stage.
+    staged_rows: usize,
+    monitor: Monitor,
 }
 
 /// An old part's number, identity and size, by which another writer's work would show.
 type Seen = (u64, (u64, u64), u64);
 
 impl Replacer {
-    pub fn open(names: Names, upstream: &Upstream) -> io::Result<Self> {
+    pub fn open(names: Names, upstream: &Upstream, monitor: &Monitor) -> io::Result<Self> {
         // A link to the output stays a link.
         let names =
             if names.rolls() { names } else { Names::new(&paths::resolve(names.path()), false) };
-        let stage = Stage::claim(names.path())?;
+        let stage = Stage::claim(&names, upstream.is_only_copy())?;
         let old = survey(&names)?;
         for (number, ..) in &old {
             // Renaming would get past a file's own protection.
             File::options().append(true).open(names.part(*number))?;
         }
-        // A generator reads nothing, and can simply run again.
-        let reads_once = |source: &SourceFacts| !source.rereadable && !source.reads.is_empty();
         Ok(Self {
             file: File::create(stage.part(1))?,
             part: 1,
             length: 0,
             is_broken: false,
-            is_only_copy: upstream.sources.iter().any(reads_once),
+            is_only_copy: upstream.is_only_copy(),
+            staged_rows: 0,
+            monitor: monitor.clone(),
             names,
             stage,
             old,
@@ -110,10 +112,14 @@ impl Replacer {
 
     /// Saves the rows of a failed run, and says where.
     fn rescue(&mut self, parts: u64) {
+        self.staged_rows = 0;
         let place = self.move_out(parts).unwrap_or_else(|error| {
             self.stage.is_kept = true;
             let stage = self.stage.path.display();
-            format!("{stage}, which the next run clears; moving them out failed: {}", cause(&error))
+            format!(
+                "{stage}, until the next run moves them; moving them out failed: {}",
+                cause(&error)
+            )
         });
         tracing::warn!(
             "the run failed and its input cannot be read again, so the rows written so far are in {place}"
@@ -124,35 +130,26 @@ impl Replacer {
     fn move_out(&self, parts: u64) -> io::Result<String> {
         self.file.set_len(self.length)?;
         self.seal_part()?;
-        let name = |attempt: u64, number| match (attempt, self.names.part(number)) {
-            (0, path) => path,
-            (_, path) => {
-                let mut name = OsString::from(format!("failed-{attempt}-"));
-                name.push(path.file_name().unwrap_or_default());
-                path.with_file_name(name)
-            }
-        };
-        let mut attempt = u64::from(!self.names.existing()?.is_empty());
-        while (1..=parts).any(|number| name(attempt, number).exists()) {
-            attempt += 1;
-        }
-        for number in 1..=parts {
-            fs::rename(self.stage.part(number), name(attempt, number))?;
-        }
-        if let Err(error) = sync_parent(self.names.path()) {
-            tracing::warn!("cannot sync the directory of {}: {error}", self.names.path().display());
-        }
-        let (first, last) = (name(attempt, 1), name(attempt, parts));
-        Ok(match parts {
-            1 => first.display().to_string(),
-            _ => format!("{} to {}", first.display(), last.display()),
-        })
+        self.stage.move_out(
+            &self.names,
+            &Vec::from_iter(1..=parts),
+            self.names.existing()?.is_empty(),
+        )
     }
 }
 
 impl Target for Replacer {
     fn write(&mut self, encoder: &mut Encoder, group: &mut Group<'_>) -> io::Result<()> {
-        self.fill_parts(encoder, group).inspect_err(|_| self.is_broken = true)
+        let (is_new, part) = (self.length == 0, self.part);
+        self.fill_parts(encoder, group).inspect_err(|_| self.is_broken = true)?;
+        if self.is_only_copy {
+            group.unsynced = Some(self.file.try_clone()?);
+            if is_new || part != self.part {
+                sync_parent(&self.stage.part(self.part))?;
+            }
+        }
+        self.staged_rows += group.written();
+        Ok(())
     }
 
     fn abandon(mut self: Box<Self>, encoder: &mut Encoder) {
@@ -194,11 +191,21 @@ impl Target for Replacer {
             }
             return Err(error);
         }
+        self.stage.is_kept = self.is_only_copy;
         for number in 1..=self.part {
             fs::rename(self.stage.part(number), self.names.part(number))?;
         }
+        (self.stage.is_kept, self.staged_rows) = (false, 0);
         self.delete_stale_parts()?;
         sync_parent(self.names.path())
+    }
+}
+
+impl Drop for Replacer {
+    fn drop(&mut self) {
+        if !self.stage.is_kept {
+            self.monitor.discard(self.staged_rows);
+        }
     }
 }
 

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use faucet_common_files::paths;
+use faucet_common_files::{invalid, paths};
 use faucet_core::Monitor;
+use rustix::fs::OFlags;
 
 use crate::encoder::{Encoder, Group};
 use crate::target::Target;
@@ -41,12 +42,19 @@ impl Stream {
     /// Opening a FIFO waits for its reader.
     pub fn open(path: &Path, must_keep: bool, monitor: &Monitor) -> io::Result<Self> {
         let (file, turn): (File, _) = match path.to_str() {
-            Some(paths::STANDARD | STDOUT) => {
+            Some(paths::STANDARD | STDOUT | "/dev/fd/1" | "/proc/self/fd/1") => {
                 (io::stdout().as_fd().try_clone_to_owned()?.into(), Turn::Stdout)
             }
-            Some(STDERR) => (io::stderr().as_fd().try_clone_to_owned()?.into(), Turn::Stderr),
+            Some(STDERR | "/dev/fd/2" | "/proc/self/fd/2") => {
+                (io::stderr().as_fd().try_clone_to_owned()?.into(), Turn::Stderr)
+            }
             _ => (File::options().append(true).open(path)?, Turn::FileLock),
         };
+        if rustix::fs::fcntl_getfl(&file)? & OFlags::RWMODE == OFlags::RDONLY {
+            return Err(invalid(
+                "it is closed; point it at a file or a pipe, or at /dev/null to discard the rows",
+            ));
+        }
         // The shell may have pointed the stream at a file.
         let syncs = must_keep && file.metadata()?.is_file();
         Ok(Self { file, turn, syncs, monitor: monitor.clone() })
@@ -64,13 +72,15 @@ impl Stream {
         if locked {
             self.file.unlock()?;
         }
-        if self.syncs { self.file.sync_data() } else { Ok(()) }
+        Ok(())
     }
 }
 
 impl Target for Stream {
     fn write(&mut self, encoder: &mut Encoder, group: &mut Group<'_>) -> io::Result<()> {
-        self.put(&encoder.fill(group)?)
+        self.put(&encoder.fill(group)?)?;
+        group.unsynced = self.syncs.then(|| self.file.try_clone()).transpose()?;
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>, encoder: &mut Encoder) -> io::Result<()> {

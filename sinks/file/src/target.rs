@@ -8,13 +8,13 @@ use faucet_common_files::invalid;
 use faucet_core::state::sync_parent;
 use faucet_core::{Monitor, Upstream};
 
+use crate::FileSinkConfig;
 use crate::append::Appender;
 use crate::config::must_keep;
 use crate::encoder::{Encoder, Group};
 use crate::names::directory_of;
 use crate::replace::Replacer;
 use crate::stream::{self, Stream};
-use crate::{FileSinkConfig, IfExists};
 
 pub trait Target: Send {
     /// Writes the whole group, starting new parts as they fill.
@@ -49,12 +49,14 @@ pub fn open(
     }
     make_directory(directory_of(path))?;
     let names = config.names();
-    if config.if_exists == Some(IfExists::Error) && !names.existing()?.is_empty() {
-        return Err(invalid("it exists, and if_exists is error; move it away, or set if_exists"));
+    if let Some(objection) = config.objection_to_existing(upstream)
+        && !names.existing()?.is_empty()
+    {
+        return Err(invalid(objection));
     }
     Ok(match config.appends(upstream) {
         true => Box::new(Appender::open(names, upstream, encoder)?),
-        false => Box::new(Replacer::open(names, upstream)?),
+        false => Box::new(Replacer::open(names, upstream, monitor)?),
     })
 }
 

@@ -105,6 +105,7 @@ impl SourceConfig for FileSourceConfig {
         SourceFacts {
             consumes: false,
             rereadable: !pipe::is_pipe(path),
+            repeatable: pipe::is_redirected_file(path),
             messages: self.format.of(path) == Ok(Format::Messages),
             reads: vec![paths::uri(&self.path)],
         }

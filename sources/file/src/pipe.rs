@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use faucet_common_files::{Framer, paths};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +23,12 @@ pub fn is_standard_input(path: &Path) -> bool {
 
 pub fn is_pipe(path: &Path) -> bool {
     is_standard_input(path) || path.metadata().is_ok_and(|kind| !kind.is_file() && !kind.is_dir())
+}
+
+/// Whether it is standard input, and the shell has pointed that at a file.
+pub fn is_redirected_file(path: &Path) -> bool {
+    let is_file = |stat: Stat| FileType::from_raw_mode(stat.st_mode).is_file();
+    is_standard_input(path) && rustix::fs::fstat(io::stdin()).is_ok_and(is_file)
 }
 
 /// Reads only when there is something to read, so that it can stop without taking more.

@@ -10,7 +10,7 @@ use faucet_core::json::{self, Composer, Json};
 use faucet_core::record::Position;
 use faucet_core::{
     Ack, Batch, Check, Checkup, Descriptor, Record, Result, Source, SourceConfig, SourceContext,
-    async_trait,
+    SourceFacts, async_trait,
 };
 pub use field::Field;
 use field::Maker;
@@ -58,6 +58,10 @@ impl SourceConfig for Generate {
                 check.error(&format!("fields.{name}"), problem);
             }
         }
+    }
+
+    fn facts(&self) -> SourceFacts {
+        SourceFacts { repeatable: true, ..SourceFacts::default() }
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {

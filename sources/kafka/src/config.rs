@@ -96,7 +96,12 @@ impl SourceConfig for KafkaSourceConfig {
 
     fn facts(&self) -> SourceFacts {
         let reads = self.topics.iter().flat_map(|topic| self.connection.brokers.uris(topic));
-        SourceFacts { consumes: true, rereadable: false, messages: true, reads: reads.collect() }
+        SourceFacts {
+            consumes: true,
+            messages: true,
+            reads: reads.collect(),
+            ..SourceFacts::default()
+        }
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {

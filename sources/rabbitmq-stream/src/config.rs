@@ -137,6 +137,7 @@ impl SourceConfig for StreamSourceConfig {
             consumes: self.consumer_name.is_some(),
             // What one member of a group leaves unsettled may go to another.
             rereadable: !self.single_active_consumer,
+            repeatable: false,
             messages: true,
             reads: name.map(|name| self.endpoint.uris(name)).unwrap_or_default(),
         }

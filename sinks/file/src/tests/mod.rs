@@ -32,7 +32,8 @@ impl Output {
         let directory = TempDir::new().unwrap();
         settings["path"] = json!(directory.path().join(name));
         let config = serde_json::from_value(settings).unwrap();
-        let upstream = Upstream { sources: vec![SourceFacts::default()], ..Upstream::default() };
+        let source = SourceFacts { rereadable: true, ..SourceFacts::default() };
+        let upstream = Upstream { sources: vec![source], ..Upstream::default() };
         Self { directory, config, upstream }
     }
 
@@ -43,10 +44,10 @@ impl Output {
         output
     }
 
-    /// Behind a pipe.
+    /// Behind a pipe, or any source that says nothing of itself.
     fn piped(name: &str, settings: Value) -> Self {
         let mut output = Self::new(name, settings);
-        output.upstream.sources[0].reads = vec!["file:///dev/stdin".into()];
+        output.upstream.sources[0] = SourceFacts::default();
         output
     }
 

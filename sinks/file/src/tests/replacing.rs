@@ -85,7 +85,7 @@ fn stale_parts_end_at_the_first_gap() {
 
 #[test]
 fn failed_run_keeps_the_rows_of_a_pipe_and_overwrites_nothing() {
-    let output = Output::piped("o.json", json!({}));
+    let output = Output::piped("o.json", json!({"if_exists": "replace"}));
     for rows in [&[][..], &["1"], &["2"], &[], &["3"]] {
         output.fail_after(rows);
     }
@@ -97,7 +97,8 @@ fn failed_run_keeps_the_rows_of_a_pipe_and_overwrites_nothing() {
 
 #[test]
 fn failed_run_keeps_every_part_from_a_pipe() {
-    let output = Output::piped("o.jsonl", json!({"max_records_per_file": 1}));
+    let output =
+        Output::piped("o.jsonl", json!({"max_records_per_file": 1, "if_exists": "replace"}));
     output.run(&["0"]);
     output.fail_after(&["1", "2"]);
     assert_eq!(
@@ -108,10 +109,21 @@ fn failed_run_keeps_every_part_from_a_pipe() {
 
 #[test]
 fn rows_of_a_pipe_are_kept_when_another_writer_took_the_place() {
-    let output = Output::piped("o.jsonl", json!({}));
+    let output = Output::piped("o.jsonl", json!({"if_exists": "replace"}));
     let mut writer = output.open().unwrap();
     writer.write(&["1"]);
     fs::write(output.path(), "0\n").unwrap();
     writer.finish().unwrap_err();
     assert_eq!(output.files(), ["failed-1-o.jsonl: 1\n", "o.jsonl: 0\n"]);
+}
+
+#[test]
+fn rows_of_a_source_that_says_nothing_are_never_replaced_unasked() {
+    let (lines, array) = (Output::piped("o.jsonl", json!({})), Output::piped("o.json", json!({})));
+    lines.fail_after(&["1"]);
+    lines.run(&["2"]);
+    assert_eq!(lines.files(), ["o.jsonl: 1\n2\n"]);
+    array.run(&["1"]);
+    array.assert_refused("set if_exists: replace");
+    assert_eq!(array.files(), ["o.json: [\n1\n]\n"]);
 }
