@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::Monitor;
+use crate::{Exit, Monitor};
 
 /// Stops one run and reads its progress. Clones share the run.
 #[derive(Clone, Default)]
@@ -17,6 +17,7 @@ pub struct Control(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub stop: CancellationToken,
     pub abort: CancellationToken,
+    pub exit: Exit,
     pub counts: Counts,
     pub opened: AtomicBool,
     pub monitors: Mutex<Vec<Monitor>>,
@@ -72,6 +73,7 @@ impl Control {
     /// Stops reading and settles what is in flight, which may take 25 seconds before the run is
     /// abandoned.
     pub fn stop(&self) {
+        self.0.exit.requested.cancel();
         self.0.stop.cancel();
     }
 

@@ -22,6 +22,7 @@ mod control;
 mod engine;
 mod entry;
 mod error;
+mod exit;
 mod monitor;
 mod pipeline;
 mod secret;
@@ -37,6 +38,7 @@ pub use connector::{Check, Descriptor, Finding, Registry, Upstream, parse_config
 pub use control::{Control, Summary};
 pub use entry::Entry;
 pub use error::{Error, ErrorClass, ErrorKind, Result, RowError, cause};
+pub use exit::{Exit, ExitHold};
 pub use monitor::{Link, Monitor, QueueMetrics};
 pub use path::Path;
 pub use pipeline::{DeadLetters, DlqRole, Input, Output, Pipeline, Step};

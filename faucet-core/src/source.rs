@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::policy::{Limits, Retry};
 use crate::state::State;
-use crate::{Check, Checkup, Ending, Entry, Monitor, Record, Result, RowError};
+use crate::{Check, Checkup, Ending, Entry, Exit, Monitor, Record, Result, RowError};
 
 #[async_trait]
 pub trait Source: Send {
@@ -90,6 +90,7 @@ pub struct SourceFacts {
 pub struct SourceContext {
     /// Cancelled when the run wants no more rows.
     pub stop: CancellationToken,
+    pub exit: Exit,
     /// The most rows that the run will take, from `--limit`.
     pub limit: Option<u64>,
     pub limits: Limits,

@@ -19,6 +19,7 @@ mod tests;
 mod verdict;
 mod watchdog;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -43,6 +44,7 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(25);
 /// How long the connectors of an abandoned run may take to close.
 const LAST_WORDS: Duration = Duration::from_secs(4);
+const HELD_AFTER: Duration = Duration::from_secs(2);
 
 /// An open connector, with the title under which its errors appear.
 enum Node {
@@ -75,6 +77,7 @@ pub async fn run(pipeline: &Pipeline, control: &Control) -> Result<()> {
     };
     tokio::select! {
         () = work => {}
+        never = log_failure_if_held(&run) => match never {},
         () = abandon_when_overdue(control) => run.fail_also(Error::fatal("a connector did not close in time; some rows may be delivered again")),
     }
     control.0.opened.store(false, Relaxed);
@@ -86,8 +89,24 @@ pub async fn run(pipeline: &Pipeline, control: &Control) -> Result<()> {
 async fn abandon_when_overdue(control: &Control) {
     control.0.stop.cancelled().await;
     control.0.abort.run_until_cancelled(tokio::time::sleep(GRACE)).await;
-    control.abort();
+    control.0.abort.cancel();
     tokio::time::sleep(LAST_WORDS).await;
+    while control.0.exit.is_held() {
+        control.0.exit.released().await;
+        tokio::time::sleep(LAST_WORDS).await;
+    }
+}
+
+/// A failure is reported when the run ends, which a source may put off for long.
+async fn log_failure_if_held(run: &RunState) -> Infallible {
+    run.failed.cancelled().await;
+    loop {
+        tokio::time::sleep(HELD_AFTER).await;
+        if let Some(failure) = run.failure().filter(|_| run.control.0.exit.is_held()) {
+            tracing::error!("the run has failed: {failure}");
+            return std::future::pending().await;
+        }
+    }
 }
 
 /// A pipeline built in code has had no loader to check it.
@@ -155,6 +174,7 @@ async fn open(
         let title = input.title();
         let context = SourceContext {
             stop: run.stop_reading.clone(),
+            exit: run.control.0.exit.clone(),
             limit: pipeline.limit,
             limits: run.limits,
             retry: run.resilience.retry,

@@ -96,7 +96,7 @@ impl RunState {
     pub fn fail(&self, error: Error) {
         self.failure.lock().expect("no holder panics").get_or_insert(error);
         self.failed.cancel();
-        self.control.stop();
+        self.control.0.stop.cancel();
     }
 
     /// Adds to the report what happened while closing, which must not hide the first failure.
