@@ -1,6 +1,7 @@
 //! The RabbitMQ source and sink, in the real binary against real brokers.
 
 mod bounds;
+mod brokers;
 mod conformance;
 mod connecting;
 mod consuming_faults;
@@ -9,6 +10,7 @@ mod parking;
 mod publishing;
 mod publishing_faults;
 mod queues;
+mod slow_sinks;
 mod stuck_sink;
 mod url_parameters;
 
@@ -124,4 +126,10 @@ fn merged(base: Value, more: Value) -> Value {
 fn sorted(mut ids: Vec<u64>) -> Vec<u64> {
     ids.sort_unstable();
     ids
+}
+
+/// The ids without their repeats.
+fn first_arrivals(ids: &[u64]) -> Vec<u64> {
+    let mut seen = std::collections::HashSet::new();
+    ids.iter().copied().filter(|id| seen.insert(*id)).collect()
 }

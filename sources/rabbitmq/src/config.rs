@@ -56,9 +56,13 @@ pub struct RabbitmqSource {
     /// The most messages in one batch. A partial batch never waits for more.
     #[schemars(range(min = 1))]
     pub batch_size: usize,
-    /// The most unacknowledged messages for each consumer. While unset it follows the size of the
-    /// messages, within `limits.max_buffered_bytes`.
+    /// The most unacknowledged messages for each consumer. While unset it is what the sink confirms
+    /// in about two seconds, within `limits.max_buffered_bytes`.
     pub prefetch: Option<u16>,
+    /// The delivery limit of the quorum queues, or -1 for none. It changes nothing on the broker,
+    /// and only says how soon a redelivered message is parked. While unset it is taken to be 2.
+    #[schemars(range(min = -1))]
+    pub delivery_limit: Option<i64>,
     /// When a message is acknowledged.
     pub ack_mode: AckMode,
     #[serde(flatten)]
@@ -118,6 +122,7 @@ impl Default for RabbitmqSource {
             bounds: Bounds::default(),
             batch_size: 1000,
             prefetch: None,
+            delivery_limit: None,
             ack_mode: AckMode::OnSinkConfirm,
             reading: Reading::default(),
             consumer_tag: None,
@@ -193,6 +198,12 @@ impl RabbitmqSource {
         check_name(check, "consumer_tag", self.consumer_tag.as_deref().unwrap_or_default());
         if self.prefetch == Some(0) {
             check.error("prefetch", "0 means unlimited, which would hold the whole queue in memory; leave it unset, or give 1 to 65535");
+        }
+        if let Some(limit @ 0..2) = self.delivery_limit {
+            check.warn(
+                "delivery_limit",
+                format!("with a limit of {limit}, a crash can make the broker drop messages; raise the queue's limit to 2 or more"),
+            );
         }
         if self.ack_mode == AckMode::Auto {
             check.warn(

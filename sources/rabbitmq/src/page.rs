@@ -1,4 +1,4 @@
-//! Gathers one consumer's deliveries into batches for the engine.
+//! Turns deliveries into records, and gathers them into batches for the engine.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,12 +7,11 @@ use bytes::Bytes;
 use faucet_common_amqp::wire::{Malformed, Route, UNREADABLE_HEADERS, decode_properties};
 use faucet_core::record::{Header, Message, Origin, Position};
 use faucet_core::{Ack, Batch, ErrorKind, Record, Row, RowError};
-use tokio::sync::mpsc;
 
-use crate::consumer::Consumer;
-use crate::held::Verdict;
-use crate::park;
+use crate::label::{self, DELIVERY_COUNT};
+use crate::machine::{Delivery, Queue};
 use crate::shared::Shared;
+use crate::subscription::{PLACEHOLDER_TAG, Subscription};
 
 /// The fields that `include_metadata` adds.
 pub const METADATA: [&str; 17] = [
@@ -35,77 +34,97 @@ pub const METADATA: [&str; 17] = [
     "app_id",
 ];
 
-/// Deliveries that the engine has settled.
-pub struct Settled {
-    pub channel: u16,
-    pub consumer: u64,
-    pub tags: Range<u64>,
-}
-
-/// A run of deliveries with consecutive tags.
+/// One subscription's messages with consecutive ids.
 pub struct Page {
-    pub channel: u16,
+    pub subscription: usize,
     origin: Arc<Origin>,
-    first_tag: u64,
+    first_id: u64,
     rows: Vec<Row>,
     pub bytes: usize,
     pub redelivered: u64,
-    /// A skipped message ends a page, since its tag has no row.
-    skipped: bool,
+    /// A message that gives no row ends a page.
+    has_gap: bool,
+    skipped: u64,
 }
 
 impl Page {
-    pub fn new(channel: u16, origin: Origin, first_tag: u64) -> Self {
+    pub fn new(subscription: usize, origin: Origin) -> Self {
         Self {
-            channel,
+            subscription,
             origin: Arc::new(origin),
-            first_tag,
+            first_id: 0,
             rows: Vec::new(),
             bytes: 0,
             redelivered: 0,
-            skipped: false,
+            has_gap: false,
+            skipped: 0,
         }
-    }
-
-    pub fn messages(&self) -> usize {
-        self.rows.len() + usize::from(self.skipped)
     }
 
     pub fn is_full(&self, shared: &Shared) -> bool {
-        self.skipped || self.rows.len() >= shared.batch_rows() || self.bytes >= Batch::TARGET_BYTES
+        self.has_gap || self.rows.len() >= shared.batch_rows() || self.bytes >= Batch::TARGET_BYTES
     }
 
-    pub fn add(
+    pub fn receive(
         &mut self,
-        route: Route,
-        properties: Bytes,
-        body: Bytes,
-        consumer: &mut Consumer,
+        (route, properties, body): (Route, Bytes, Bytes),
+        subscription: &mut Subscription,
         shared: &Shared,
     ) {
-        let Route { tag, redelivered, exchange, routing_key, .. } = route;
-        let (message, unreadable) =
+        let Route { tag, consumer, redelivered, exchange, routing_key } = route;
+        let (message, mut unreadable) =
             decode_properties(properties).unwrap_or_else(|cause| (Message::default(), Some(cause)));
-        let message = Message {
-            exchange: Some(exchange),
-            routing_key: Some(routing_key),
+        let (exchange, routing_key) = (Some(exchange), Some(routing_key));
+        let mut message = Message { exchange, routing_key, redelivered, ..message };
+        let mut delivery = Delivery {
+            tag,
+            bytes: body.len(),
             redelivered,
-            ..message
+            is_for_placeholder: consumer == *PLACEHOLDER_TAG,
+            ..Delivery::default()
         };
-        consumer.delivered(body.len());
-        consumer.resizable &= !matches!(message.header("x-stream-offset"), Some(Header::I64(_)));
-        self.bytes += body.len();
-        self.redelivered += u64::from(redelivered);
-        consumer.wary = park::is_at_risk(&message);
-        let record = Record::from_body(
-            body,
-            shared.decoding,
-            message.into(),
-            Position::new(&self.origin, tag),
-        );
-        if consumer.wary {
-            consumer.held.at_risk.insert(tag, record.clone());
+        if redelivered {
+            self.redelivered += 1;
+            delivery.spent =
+                subscription.spent(message.header(DELIVERY_COUNT), unreadable.is_some());
         }
+        if subscription.consumer.reading() == Queue::Parking {
+            let stamp = label::take_off(&mut message);
+            delivery.lap = stamp.lap;
+            delivery.copy_of = (stamp.consumer == subscription.stamp).then_some(stamp.id);
+            unreadable = unreadable.or(was_unreadable(&message));
+        }
+        let position = Position::new(&self.origin, tag);
+        let record = Record::from_body(body, shared.decoding, message.into(), position);
+        match subscription.consumer.delivered(&delivery, || record.clone()) {
+            Some(id) => self.add(id, record, unreadable, subscription, shared),
+            None => self.has_gap = true,
+        }
+    }
+
+    /// Adds a message that was first withheld from the engine.
+    pub fn add_withheld(
+        &mut self,
+        id: u64,
+        record: Record,
+        subscription: &mut Subscription,
+        shared: &Shared,
+    ) {
+        let unreadable = record.view().message().ok().flatten().and_then(was_unreadable);
+        self.add(id, record, unreadable, subscription, shared);
+    }
+
+    #[inline]
+    fn add(
+        &mut self,
+        id: u64,
+        record: Record,
+        unreadable: Option<Malformed>,
+        subscription: &mut Subscription,
+        shared: &Shared,
+    ) {
+        self.first_id = id - self.rows.len() as u64;
+        self.bytes += record.payload().len();
         let reading = &shared.config.reading;
         let row = match unreadable {
             None => reading.row(record, &METADATA),
@@ -119,22 +138,23 @@ impl Page {
         match row {
             Some(row) => self.rows.push(row),
             None => {
-                consumer.held.settle(tag..tag + 1, Verdict::Reject);
-                self.skipped = true;
+                subscription.consumer.skipped(id);
+                (self.has_gap, self.skipped) = (true, 1);
             }
         }
     }
 
-    pub fn into_batch(self, consumer: u64, settled: mpsc::UnboundedSender<Settled>) -> Batch {
-        let Self { channel, first_tag, .. } = self;
+    /// `settled` gets the ids that the engine settles. `None` if there is nothing to tell the engine.
+    pub fn into_batch(self, mut settled: impl FnMut(Range<u64>) + Send + 'static) -> Option<Batch> {
+        let Self { first_id, rows, skipped, .. } = self;
         let ack = Ack::rows(move |rows| {
-            // If the task has ended, the broker has taken these back already.
-            let _ = settled.send(Settled {
-                channel,
-                consumer,
-                tags: first_tag + rows.start as u64..first_tag + rows.end as u64,
-            });
+            settled(first_id + rows.start as u64..first_id + rows.end as u64)
         });
-        Batch { rows: self.rows, ack, dropped: self.skipped.into() }
+        (!rows.is_empty() || skipped > 0).then_some(Batch { rows, ack, dropped: skipped })
     }
+}
+
+fn was_unreadable(message: &Message) -> Option<Malformed> {
+    let kept = matches!(message.header(UNREADABLE_HEADERS), Some(Header::Bytes(_)));
+    kept.then_some(Malformed("they were unreadable when it was first delivered"))
 }

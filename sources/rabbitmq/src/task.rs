@@ -1,327 +1,444 @@
-//! Keeps one connection consuming its share of the queues.
+//! Keeps one connection, and carries events and actions between it and its subscriptions.
 
+use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use faucet_common_amqp::wire::{Incoming, Refusal, Reply, Request};
-use faucet_common_amqp::{Dialer, Event, Failure};
+use faucet_common_amqp::wire::{Incoming, Request};
+use faucet_common_amqp::{Connection, Dialer, Event};
+use faucet_core::policy::Outage;
 use faucet_core::record::Origin;
-use faucet_core::{Batch, Error, Link, Result};
-use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, sleep_until};
+use faucet_core::{Batch, Error, Link, Record, Result};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{sleep, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::consumer::{Consumer, Need, Phase};
-use crate::held::Verdict;
-use crate::page::{Page, Settled};
-use crate::session::{Session, explain_mid_run};
+use crate::exit::Exit;
+use crate::label::Stamp;
+use crate::machine::{Action, Queue};
+use crate::page::Page;
+use crate::parking::{self, Job, Report};
 use crate::shared::Shared;
-use crate::subscription::Subscription;
+use crate::subscription::{PLACEHOLDER_TAG, Subscription};
 
-/// How long the socket is left to fill while a backlog trickles in.
+/// The broker writes a backlog a few messages at a time, and waking for each few would cost more
+/// than all the rest of the work. So while this many are to come, the socket is left to fill.
+const BACKLOG: usize = 1000;
 const GATHER_TIME: Duration = Duration::from_millis(1);
+/// A connection that lasted this long counts as having worked, so backoff starts afresh.
+const STEADY: Duration = Duration::from_secs(1);
+/// How many answers at once are sure to reach a quorum queue before their channel closes. Past
+/// 32 the channel holds them back until the queue catches up, and drops them if it is closed.
+const SAFE_BURST: usize = 24;
+/// How long a larger burst is given to reach the queue.
+const LANDING_TIME: Duration = Duration::from_secs(1);
+/// How long the start of a run retries a connection that the broker ends during the survey.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
+
+/// What reaches a task from outside its connection. The number is a subscription's index.
+pub enum Notice {
+    Settled(usize, Range<u64>),
+    Parking(usize, Report),
+    /// The engine will settle nothing more.
+    Close,
+}
+
+type Dialing = Pin<Box<dyn Future<Output = (Dialer, Result<Connection>)> + Send>>;
 
 pub struct Task {
-    pub shared: Arc<Shared>,
-    pub dialer: Dialer,
-    pub link: Link,
-    pub tag: String,
-    pub subscriptions: Vec<Subscription>,
+    shared: Arc<Shared>,
+    tag: String,
+    subscriptions: Vec<Subscription>,
+    dialer: Dialer,
+    link: Link,
+    connection: Option<Connection>,
+    dialing: Option<Dialing>,
+    connected_at: Instant,
+    outage: Outage,
     /// Batches with their sizes. It is dropped once no more can come.
-    pub batches: Option<mpsc::UnboundedSender<(Batch, usize)>>,
-    pub settler: Option<mpsc::UnboundedSender<Settled>>,
-    pub settled: mpsc::UnboundedReceiver<Settled>,
-    pub page: Option<Page>,
+    batches: Option<UnboundedSender<(Batch, usize)>>,
+    page: Option<Page>,
+    pub notifier: UnboundedSender<Notice>,
+    notices: UnboundedReceiver<Notice>,
+    parking: UnboundedSender<(usize, String, Job)>,
+    parker: AbortOnDropHandle<()>,
+    actions: Vec<Action<Record>>,
+    gathering_until: Option<Instant>,
+    burst_at: Option<Instant>,
+    exit: Exit,
 }
 
 impl Task {
-    /// Consumes until no more is wanted and every batch's `Ack` is dropped. Gives back the
-    /// session, if it still has one, for closing.
-    pub async fn run(&mut self, mut session: Session) -> Option<Session> {
-        let shared = Arc::clone(&self.shared);
-        let mut outage = shared.context.retry.outage();
-        loop {
-            let connected = Instant::now();
-            let Err(mut error) = self.serve(&mut session).await else { return Some(session) };
-            self.hand_over_page(&mut session);
-            self.link.down();
-            let unacked: usize =
-                session.consumers.values().map(|consumer| consumer.held.unacked()).sum();
-            std::mem::take(&mut session.consumers)
-                .into_values()
-                .for_each(|consumer| consumer.lost(&shared));
-            drop(session);
-            self.subscriptions.iter_mut().for_each(Subscription::disconnected);
-            if connected.elapsed() > crate::subscription::STEADY {
-                outage.over();
-            }
-            session = loop {
-                if error.is_connection() && shared.done.is_cancelled() {
-                    tracing::warn!(
-                        "{}: {error}; the broker will deliver {unacked} messages again",
-                        shared.context.monitor.name()
-                    );
-                    return None;
-                }
-                let wait = if error.is_connection() {
-                    outage.failed(shared.context.monitor.name(), &error)
-                } else {
-                    Err(error.clone())
-                };
-                let wait = wait.map_err(|error| shared.fail(error)).ok()?;
-                match shared.done.run_until_cancelled(self.reconnect(wait)).await {
-                    Some(Ok(session)) => break session,
-                    Some(Err(again)) => error = again,
-                    None => {}
-                }
-            };
-            shared.busy();
-            self.link.up();
-        }
-    }
-
-    async fn reconnect(&mut self, wait: Duration) -> Result<Session> {
-        tokio::time::sleep(wait).await;
-        Session::new(self.dialer.reconnect().await?, self.subscriptions.len())
-    }
-
-    async fn serve(&mut self, session: &mut Session) -> Result<()> {
-        let shared = Arc::clone(&self.shared);
-        let mut ticks = tokio::time::interval(shared.probe_interval());
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut backlog = shared.backlog_bytes.subscribe();
-        let mut gathering = None;
-        loop {
-            let ending = shared.done.is_cancelled();
-            // Taken first, so that no answer falls due unnoticed between the two.
-            let answer_due = session.consumers.values().filter_map(Consumer::answer_due).min();
-            self.tend(session).await?;
-            if ending && !session.consumers.values().any(Consumer::is_live) {
-                (self.batches, self.settler) = (None, None);
-            }
-            let reading = *backlog.borrow_and_update() <= shared.most_backlog_bytes();
-            session.connection.set_reading(reading && gathering.is_none());
-            let wake = answer_due.into_iter().chain(gathering).min();
-            tokio::select! {
-                biased;
-                settled = self.settled.recv() => {
-                    let Some(settled) = settled else { return Ok(()) };
-                    self.settle(session, settled);
-                }
-                () = shared.done.cancelled(), if !ending => {}
-                _ = ticks.tick() => self.tick(session).await?,
-                _ = backlog.changed(), if !reading => {}
-                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => gathering = None,
-                event = session.connection.next() => {
-                    self.handle(session, event?)?;
-                    if gathering.is_none() && session.is_trickling_a_backlog() {
-                        gathering = Some(Instant::now() + GATHER_TIME);
-                    }
-                }
-            }
-        }
-    }
-
-    fn settle(&mut self, session: &mut Session, first: Settled) {
-        let more = std::iter::from_fn(|| self.settled.try_recv().ok());
-        for Settled { channel, consumer, tags } in std::iter::once(first).chain(more) {
-            if let Some(consumer) =
-                session.consumers.get_mut(&channel).filter(|current| current.id == consumer)
-            {
-                consumer.held.settle(tags, Verdict::Ack);
-            }
-        }
-    }
-
-    /// Does what each consumer needs, and sends what acknowledgements may go.
-    async fn tend(&mut self, session: &mut Session) -> Result<()> {
-        for index in 0..self.subscriptions.len() {
-            let Some(channel) = self.subscriptions[index].channel else { continue };
-            match session
-                .consumers
-                .get_mut(&channel)
-                .and_then(|consumer| consumer.advise(&self.shared))
-            {
-                Some(Need::Probe) => session.probe(channel, &self.shared)?,
-                Some(Need::Cancel) => session.cancel(channel, &self.tag)?,
-                Some(Need::Start(window)) => self.start(session, index, channel, window).await?,
-                None => {}
-            }
-        }
-        session.acknowledge(&self.shared)
-    }
-
-    /// Starts a consumer. The one before it is cancelled only afterwards, since an auto-delete
-    /// queue would not survive a moment with none.
-    async fn start(
-        &mut self,
-        session: &mut Session,
+    /// Connects and makes sure of each queue, without consuming yet.
+    pub async fn connect(
+        shared: &Arc<Shared>,
         index: usize,
-        old: u16,
-        window: usize,
-    ) -> Result<()> {
-        let reusable = session
-            .consumers
-            .get(&old)
-            .is_some_and(|consumer| !consumer.is_live() && consumer.held.unacked() == 0);
-        let Some(channel) = (if reusable { Some(old) } else { session.open_channel().await? })
+        mut subscriptions: Vec<Subscription>,
+        batches: UnboundedSender<(Batch, usize)>,
+    ) -> Result<Self> {
+        let (config, link) = (&shared.config, shared.context.monitor.link());
+        let mut dialer = config.connection.dialer(shared.name())?;
+        let connection = first_connection(&mut dialer, &mut subscriptions, shared).await?;
+        link.up();
+        let ((notifier, notices), (parking, jobs)) = (unbounded_channel(), unbounded_channel());
+        let reporter = notifier.clone();
+        let parker = parking::serve(
+            config.connection.dialer(&format!("{} parking", shared.name()))?,
+            jobs,
+            move |index, report| drop(reporter.send(Notice::Parking(index, report))),
+        );
+        let generated = || format!("faucet-{}-{index}", std::process::id());
+        Ok(Self {
+            shared: Arc::clone(shared),
+            tag: config.consumer_tag.clone().unwrap_or_else(generated),
+            subscriptions,
+            dialer,
+            link,
+            connection: Some(connection),
+            dialing: None,
+            connected_at: Instant::now(),
+            outage: shared.context.retry.outage(),
+            batches: Some(batches),
+            page: None,
+            notifier,
+            notices,
+            parking,
+            parker: AbortOnDropHandle::new(tokio::spawn(parker)),
+            actions: Vec::new(),
+            gathering_until: None,
+            burst_at: None,
+            exit: Exit::default(),
+        })
+    }
+
+    /// Consumes until it is closed. It fails if it has to leave messages at risk.
+    pub async fn run(mut self) -> Result<()> {
+        loop {
+            match self.turn().await {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => self.disconnected(error),
+            }
+        }
+        let result = Exit::result(&self.subscriptions);
+        if let Err(error) = self.close_connection().await {
+            tracing::warn!(
+                "{}: {error}; the last messages may be delivered again",
+                self.shared.name()
+            );
+        }
+        drop(self.parking);
+        let _said_goodbye = timeout(Duration::from_millis(100), self.parker).await;
+        result
+    }
+
+    /// Does what is due and waits for one event. Gives whether to go on.
+    async fn turn(&mut self) -> Result<bool> {
+        let shared = Arc::clone(&self.shared);
+        let is_done = shared.done.is_cancelled();
+        let wake = self.act(is_done).await?;
+        if is_done && !self.subscriptions.iter().any(|each| each.consumer.is_live()) {
+            (self.batches, self.dialing) = (None, None);
+        }
+        if is_done && self.exit.is_due(&self.subscriptions, &shared) {
+            return Ok(false);
+        }
+        let mut backlog = shared.backlog_bytes.subscribe();
+        // Messages at risk must be seen to be saved, whatever they weigh.
+        let has_room = *backlog.borrow_and_update() <= shared.most_backlog_bytes()
+            || self.subscriptions.iter().any(|each| each.consumer.at_risk() > 0);
+        if let Some(connection) = &mut self.connection {
+            connection.set_reading(has_room && self.gathering_until.is_none());
+        }
+        let wake = self.gathering_until.map_or(wake, |until| wake.min(until));
+        tokio::select! {
+            biased;
+            Some(notice) = self.notices.recv() => self.take_notices(notice),
+            () = shared.done.cancelled(), if !is_done => {}
+            _ = backlog.changed(), if !has_room => {}
+            () = sleep_until(wake.into()) => self.gathering_until = None,
+            Some((dialer, dialed)) = if_any(self.dialing.as_mut()) => {
+                (self.dialer, self.dialing) = (dialer, None);
+                self.connected(dialed?)?;
+            }
+            Some(event) = if_any(self.connection.as_mut().map(Connection::next)) => {
+                self.receive(event?).await?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Does what each subscription needs. Gives the time by which to come back.
+    async fn act(&mut self, is_done: bool) -> Result<Instant> {
+        let (shared, mut actions) = (Arc::clone(&self.shared), std::mem::take(&mut self.actions));
+        let (mut wake, mut failure) = (Instant::now() + shared.settings.probe_interval, Ok(()));
+        for index in 0..self.subscriptions.len() {
+            if !is_done && !self.subscriptions[index].is_attached() {
+                // What its last channel left in the buffer must not be taken for the next one's.
+                self.receive(Event::Flushed).await?;
+                if let Some(connection) = &mut self.connection {
+                    self.subscriptions[index].retry(connection, &shared).await?;
+                }
+            }
+            let consumer = &mut self.subscriptions[index].consumer;
+            wake =
+                wake.min(shared.with_group(|group, now| consumer.poll(now, group, &mut actions)));
+            if actions.len() > SAFE_BURST {
+                self.burst_at = Some(Instant::now());
+            }
+            for action in actions.drain(..) {
+                // Parking and forwarding go on even if the connection has just broken.
+                if let Some(action) =
+                    self.act_off_channel(index, action).filter(|_| failure.is_ok())
+                {
+                    failure = self.act_on_channel(index, action).await;
+                }
+            }
+            failure.clone()?;
+        }
+        self.actions = actions;
+        Ok(wake)
+    }
+
+    /// Gives the action back if it needs the channel.
+    fn act_off_channel(&mut self, index: usize, action: Action<Record>) -> Option<Action<Record>> {
+        let subscription = &self.subscriptions[index];
+        let start = |job| drop(self.parking.send((index, subscription.name.clone(), job)));
+        match action {
+            Action::Park(copies) => {
+                let stamp = |id, lap| Stamp { consumer: subscription.stamp, id, lap };
+                let copies =
+                    copies.into_iter().map(|copy| (copy.message, stamp(copy.id, copy.lap)));
+                start(Job::Park(copies.collect()));
+            }
+            Action::LookForParked => start(Job::Look),
+            Action::Forward(messages) => {
+                for (id, record) in messages {
+                    let mut page = self.new_page(index);
+                    page.add_withheld(id, record, &mut self.subscriptions[index], &self.shared);
+                    self.hand_over(page);
+                }
+            }
+            Action::WarnPassedOver(ready) => tracing::warn!(
+                "queue {:?} has {ready} messages ready and sends none: another consumer is its active one, or it is a stream, which the source rabbitmq_stream reads",
+                subscription.name
+            ),
+            action => return Some(action),
+        }
+        None
+    }
+
+    async fn act_on_channel(&mut self, index: usize, action: Action<Record>) -> Result<()> {
+        let (subscription, shared) = (&mut self.subscriptions[index], &*self.shared);
+        let Some(connection) = self.connection.as_mut().filter(|_| subscription.is_attached())
         else {
-            session.consumers.entry(old).and_modify(|consumer| consumer.resizable = false);
             return Ok(());
         };
-        let (shared, subscription) = (&self.shared, &mut self.subscriptions[index]);
-        let queue = subscription.queue;
-        let consumer =
-            session.consumers.entry(channel).or_insert_with(|| subscription.new_consumer());
-        let window = shared.quota().grant(queue, window);
-        if window == 0 {
-            return Ok(());
-        }
-        consumer.started(window);
-        subscription.channel = Some(channel);
-        let started = session
-            .consume(channel, &shared.queues[queue], &self.tag, window, &shared.config)
-            .await;
-        if channel != old {
-            session.cancel(old, &self.tag)?;
-        }
-        match started {
-            Ok(()) => subscription.consuming(shared),
-            Err(error) if session.connection.is_broken() => return Err(error),
-            Err(error) => self.channel_failed(session, channel, error),
-        }
-        Ok(())
-    }
-
-    /// Asks for each queue's depth, retries those that are down, and closes spent channels.
-    async fn tick(&mut self, session: &mut Session) -> Result<()> {
-        let shared = &self.shared;
-        for (channel, consumer) in &mut session.consumers {
-            if consumer.unsettled() > 0 && !shared.peeking {
-                shared.busy();
+        let (channel, tag) = (subscription.channel, &*self.tag);
+        match action {
+            Action::Answer(answer) => connection.send(channel, answer),
+            Action::Probe(queue) => connection
+                .send(channel, Request::InspectQueue { name: subscription.name_of(queue) }),
+            Action::Consume { from, window } => {
+                subscription.consume(connection, from, Some(window), tag, shared).await
             }
-            let replaced = !self
-                .subscriptions
-                .iter()
-                .any(|subscription| subscription.channel == Some(*channel));
-            if replaced && consumer.is_spent() {
-                consumer.phase = Phase::Closing;
-                session.connection.send(*channel, Request::CloseChannel)?;
+            Action::StartPlaceholder => {
+                subscription.consume(connection, Queue::Main, None, tag, shared).await
             }
-        }
-        for subscription in self.subscriptions.iter_mut().filter(|_| !shared.done.is_cancelled()) {
-            match subscription.channel {
-                Some(channel) => session.probe(channel, shared)?,
-                None => subscription.retry(session, shared).await?,
+            Action::Cancel => connection.send(channel, Request::Cancel { tag }),
+            Action::CancelPlaceholder => {
+                connection.send(channel, Request::Cancel { tag: PLACEHOLDER_TAG })
             }
-        }
-        // One queue a tick, in turn, since nothing is read while the check waits for the broker.
-        self.subscriptions.rotate_left(1);
-        match self.subscriptions.last_mut() {
-            Some(subscription) => subscription.check_permission(session, &self.tag, shared).await,
-            None => Ok(()),
+            Action::Reopen => subscription.reopen(connection, "it has no leader", shared).await,
+            _ => Ok(()),
         }
     }
 
-    fn handle(&mut self, session: &mut Session, event: Event) -> Result<()> {
+    fn take_notices(&mut self, first: Notice) {
+        let (shared, mut next) = (&self.shared, Some(first));
+        while let Some(notice) = next {
+            match notice {
+                Notice::Settled(index, ids) => {
+                    let consumer = &mut self.subscriptions[index].consumer;
+                    shared.with_group(|group, now| consumer.settled(ids, now, group));
+                }
+                Notice::Parking(index, report) => {
+                    self.subscriptions[index].take_report(report, shared)
+                }
+                Notice::Close => {
+                    self.subscriptions.iter_mut().for_each(|each| each.consumer.close());
+                    self.exit.close();
+                }
+            }
+            next = self.notices.try_recv().ok();
+        }
+    }
+
+    /// Takes an event, and all that are buffered behind it.
+    async fn receive(&mut self, event: Event) -> Result<()> {
+        let Some(mut connection) = self.connection.take() else { return Ok(()) };
+        let received = self.receive_from(&mut connection, event).await;
+        self.page.take().into_iter().for_each(|page| self.hand_over(page));
+        let is_trickling = connection.is_caught_up()
+            && self.subscriptions.iter().any(|each| each.consumer.expected() > BACKLOG);
+        if is_trickling {
+            self.gathering_until.get_or_insert_with(|| Instant::now() + GATHER_TIME);
+        }
+        self.connection = Some(connection);
+        received
+    }
+
+    async fn receive_from(&mut self, connection: &mut Connection, event: Event) -> Result<()> {
         let mut next = match event {
             Event::On(channel, incoming) => Some((channel, incoming)),
-            Event::Flushed => None,
+            Event::Flushed => connection.next_buffered()?,
         };
         while let Some((channel, incoming)) = next {
-            let continues_page =
-                |page: &Page| page.channel == channel && !page.is_full(&self.shared);
-            if !(matches!(incoming, Incoming::Message { .. })
-                && self.page.as_ref().is_some_and(continues_page))
-            {
-                self.hand_over_page(session);
-            }
-            self.receive(session, channel, incoming)?;
-            next = session.connection.next_buffered()?;
-        }
-        self.hand_over_page(session);
-        Ok(())
-    }
-
-    fn receive(&mut self, session: &mut Session, channel: u16, incoming: Incoming) -> Result<()> {
-        let shared = &self.shared;
-        let Some(consumer) = session.consumers.get_mut(&channel) else { return Ok(()) };
-        match incoming {
-            Incoming::Message { route, properties, body } => {
-                let origin = || Origin::Queue {
-                    queue: shared.queues[consumer.queue].clone(),
-                    broker: shared.broker.clone(),
-                    consumer_tag: self.tag.clone(),
-                };
-                let page = self.page.get_or_insert_with(|| Page::new(channel, origin(), route.tag));
-                page.add(route, properties, body, consumer, shared);
-            }
-            Incoming::Reply(Reply::Queue { ready, .. }) => {
-                let ready = if shared.config.reads_streams() { 0 } else { ready };
-                consumer.probed(ready, shared);
-                let name = &shared.queues[consumer.queue];
-                shared.context.monitor.queue(name).lag.set(ready);
-                if consumer.is_newly_passed_over() {
-                    tracing::warn!(
-                        "queue {name:?} has {ready} messages ready and sends none: another consumer is its active one, or it is a stream, which the source rabbitmq_stream reads"
-                    );
+            let index = usize::from(channel).wrapping_sub(1);
+            match incoming {
+                _ if !self.subscriptions.get(index).is_some_and(Subscription::is_attached) => {}
+                Incoming::Message { route, properties, body } => {
+                    let is_over =
+                        |page: &mut Page| page.subscription != index || page.is_full(&self.shared);
+                    self.page.take_if(is_over).into_iter().for_each(|page| self.hand_over(page));
+                    if self.page.is_none() {
+                        self.page = Some(self.new_page(index));
+                    }
+                    if let Some(page) = &mut self.page {
+                        page.receive(
+                            (route, properties, body),
+                            &mut self.subscriptions[index],
+                            &self.shared,
+                        );
+                    }
+                }
+                Incoming::Reply(reply) => {
+                    self.page.take().into_iter().for_each(|page| self.hand_over(page));
+                    self.subscriptions[index].receive(reply, connection, &self.shared).await?;
                 }
             }
-            Incoming::Reply(Reply::ConsumerLost) => consumer.dismissed(shared),
-            Incoming::Reply(Reply::Cancelled) => consumer.ended(shared),
-            Incoming::Reply(Reply::ChannelClosed(refusal)) => {
-                let name = &shared.queues[consumer.queue];
-                let error = match refusal.code {
-                    // Its consumer_timeout has passed.
-                    Refusal::PRECONDITION_FAILED => Error::connection(format!(
-                        "the broker closed the channel of queue {name:?}: {refusal}"
-                    )),
-                    _ => explain_mid_run(Failure::Refused(refusal), name),
-                };
-                self.channel_failed(session, channel, error);
-            }
-            Incoming::Reply(Reply::CHANNEL_CLOSED) if consumer.phase == Phase::Closing => {
-                drop(session.consumers.remove(&channel))
-            }
-            Incoming::Reply(_) => {}
+            next = connection.next_buffered()?;
         }
         Ok(())
     }
 
-    fn channel_failed(&mut self, session: &mut Session, channel: u16, error: Error) {
-        session
-            .consumers
-            .remove(&channel)
-            .into_iter()
-            .for_each(|consumer| consumer.lost(&self.shared));
-        if let Some(subscription) =
-            self.subscriptions.iter_mut().find(|subscription| subscription.channel == Some(channel))
-        {
-            subscription.failed(error, &self.shared);
+    fn new_page(&self, index: usize) -> Page {
+        let origin = Origin::Queue {
+            queue: self.subscriptions[index].name.clone(),
+            broker: self.shared.broker.clone(),
+            consumer_tag: self.tag.clone(),
+        };
+        Page::new(index, origin)
+    }
+
+    fn hand_over(&self, page: Page) {
+        let (index, bytes, notifier) = (page.subscription, page.bytes, self.notifier.clone());
+        self.subscriptions[index].metrics.redelivered.increment(page.redelivered);
+        // If the task has ended, the broker has taken these back already.
+        let batch = page.into_batch(move |ids| drop(notifier.send(Notice::Settled(index, ids))));
+        let (Some(batch), Some(batches)) = (batch, &self.batches) else { return };
+        self.shared.backlog_bytes.send_modify(|backlog| *backlog += bytes);
+        if batches.send((batch, bytes)).is_err() {
+            self.shared.backlog_bytes.send_replace(0);
         }
     }
 
-    fn hand_over_page(&mut self, session: &mut Session) {
-        let (Some(page), Some(batches), Some(settler)) =
-            (self.page.take(), &self.batches, &self.settler)
-        else {
-            return;
-        };
-        let Some(consumer) = session.consumers.get_mut(&page.channel) else { return };
-        let (shared, messages, bytes) = (&self.shared, page.messages(), page.bytes);
-        if page.redelivered > 0 {
-            shared.quota().redelivered(consumer.queue, page.redelivered as usize);
-            shared
-                .context
-                .monitor
-                .queue(&shared.queues[consumer.queue])
-                .redelivered
-                .increment(page.redelivered);
-        }
-        consumer.stir();
-        shared.backlog_bytes.send_modify(|backlog| *backlog += bytes);
-        if batches.send((page.into_batch(consumer.id, settler.clone()), bytes)).is_err() {
-            shared.backlog_bytes.send_replace(0);
-        }
-        shared.received(consumer.queue, messages);
+    fn connected(&mut self, connection: Connection) -> Result<()> {
+        ensure_channels(&connection, self.subscriptions.len())?;
+        (self.connection, self.connected_at) = (Some(connection), Instant::now());
+        self.link.up();
+        Ok(())
     }
+
+    /// The connection is gone, or could not be made. The broker has taken back all that it held.
+    fn disconnected(&mut self, error: Error) {
+        let shared = &self.shared;
+        let unacked: usize = self.subscriptions.iter().map(|each| each.consumer.unacked()).sum();
+        self.subscriptions.iter_mut().for_each(|each| each.detach(shared, drop));
+        self.link.down();
+        if self.connection.take().is_some() && self.connected_at.elapsed() > STEADY {
+            self.outage.over();
+        }
+        if !error.is_connection() {
+            return shared.fail(error);
+        }
+        if shared.done.is_cancelled() {
+            let who = shared.name();
+            return tracing::warn!(
+                "{who}: {error}; the broker will deliver {unacked} messages again"
+            );
+        }
+        match self.outage.failed(shared.name(), &error) {
+            Err(error) => shared.fail(error),
+            Ok(wait) => {
+                let mut dialer = self.dialer.clone();
+                self.dialing = Some(Box::pin(async move {
+                    sleep(wait).await;
+                    let dialed = dialer.reconnect().await;
+                    (dialer, dialed)
+                }));
+            }
+        }
+    }
+
+    /// Ends the connection once the broker has shown that it took in every acknowledgement.
+    async fn close_connection(&mut self) -> Result<()> {
+        let Some(mut connection) = self.connection.take() else { return Ok(()) };
+        self.subscriptions.retain(Subscription::is_attached);
+        for subscription in &mut self.subscriptions {
+            if subscription.answer_all(&mut connection, &self.shared)? > SAFE_BURST {
+                self.burst_at = Some(Instant::now());
+            }
+        }
+        if let Some(at) = self.burst_at {
+            let keep_open = async { while connection.next().await.is_ok() {} };
+            let _still_open = timeout(LANDING_TIME.saturating_sub(at.elapsed()), keep_open).await;
+        }
+        for subscription in &self.subscriptions {
+            subscription.close_channel(&mut connection).await?;
+        }
+        connection.close().await;
+        Ok(())
+    }
+}
+
+async fn first_connection(
+    dialer: &mut Dialer,
+    subscriptions: &mut [Subscription],
+    shared: &Shared,
+) -> Result<Connection> {
+    let deadline = Instant::now() + SURVEY_PATIENCE;
+    'connecting: loop {
+        let mut connection = dialer.connect().await?;
+        ensure_channels(&connection, subscriptions.len())?;
+        for subscription in subscriptions.iter_mut() {
+            match subscription.attach(&mut connection, shared).await {
+                Err(error)
+                    if error.is_connection()
+                        && connection.is_broken()
+                        && Instant::now() < deadline =>
+                {
+                    sleep(SURVEY_PATIENCE / 30).await;
+                    continue 'connecting;
+                }
+                attached => attached?,
+            }
+        }
+        return Ok(connection);
+    }
+}
+
+fn ensure_channels(connection: &Connection, queues: usize) -> Result<()> {
+    let most = connection.channel_max();
+    if queues > most.into() {
+        return Err(Error::fatal(format!(
+            "{queues} queues on one connection need more channels than the broker's channel_max of {most}; spread them over more tasks in dedicated mode, or raise channel_max"
+        )));
+    }
+    Ok(())
+}
+
+async fn if_any<T>(work: Option<impl Future<Output = T>>) -> Option<T> {
+    Some(work?.await)
 }

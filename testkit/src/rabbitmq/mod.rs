@@ -5,11 +5,13 @@ mod client;
 mod erlang;
 mod node;
 mod options;
+mod rewriting;
 
 pub use admin::Vhost;
 pub use client::{Amqp, QueueKind, table};
 pub use node::Node;
 pub use options::{Options, Ports};
+pub use rewriting::{refuse_passive_declares, rewrite_methods};
 
 #[cfg(test)]
 mod tests {
