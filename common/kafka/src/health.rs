@@ -96,6 +96,11 @@ impl Health {
         }
     }
 
+    /// See [`Link::progress`].
+    pub fn progress(&self) {
+        self.state().link.iter().for_each(Link::progress);
+    }
+
     pub fn is_down(&self) -> bool {
         self.state().down_since.is_some()
     }

@@ -20,6 +20,13 @@ const HOLDS_NUL: Misfit = "it holds the character NUL (\\u0000)";
 const OUT_OF_RANGE: Misfit = "it is out of the column's range";
 const ROUNDED: Misfit = "it would be rounded";
 
+/// Whether it is blank text, as an empty CSV cell is, for a column that has no such value.
+#[inline]
+pub fn is_blank(value: Json<'_>, kind: &ColumnType) -> bool {
+    !matches!(kind, ColumnType::Text { .. } | ColumnType::Json { .. } | ColumnType::Bytes)
+        && matches!(value.bytes(), [b'"', inner @ .., b'"'] if inner.trim_ascii().is_empty())
+}
+
 /// Appends a value that is not null. After an error, part of it may have been appended.
 pub fn write(
     value: Json<'_>,
@@ -37,7 +44,7 @@ pub fn write(
         ColumnType::Real => write_float(number(value)?, Decimal::survives_real, out)?,
         ColumnType::Double => write_float(number(value)?, Decimal::survives_double, out)?,
         ColumnType::Bool => out.extend_from_slice(boolean(value)?),
-        ColumnType::Json { parsed } => write_json(value, parsed, out)?,
+        ColumnType::Json { parsed } => write_json(value, parsed, dialect, out)?,
         ColumnType::Bytes => {
             let bytes = BASE64_STANDARD.decode(&*string(value)?).map_err(|_| "it is not base64")?;
             (dialect.write_bytes)(&bytes, out);
@@ -151,20 +158,27 @@ fn write_float<'a>(
     Ok(())
 }
 
-fn write_json(value: Json<'_>, parsed: bool, out: &mut Vec<u8>) -> Result<(), Misfit> {
-    check_json(value, parsed)?;
+fn write_json(
+    value: Json<'_>,
+    parsed: bool,
+    dialect: &Dialect,
+    out: &mut Vec<u8>,
+) -> Result<(), Misfit> {
+    check_json(value, parsed, dialect)?;
     out.extend_from_slice(value.bytes());
     Ok(())
 }
 
 /// Finds what a JSON column would drop, or take in and then fail to query.
-pub fn check_json(value: Json<'_>, parsed: bool) -> Result<(), Misfit> {
+fn check_json(value: Json<'_>, parsed: bool, dialect: &Dialect) -> Result<(), Misfit> {
     let text = value.bytes();
     let has_escape = memchr::memchr_iter(b'\\', text).any(|at| text.get(at + 1) == Some(&b'u'));
     match value.kind() {
-        Kind::String if has_escape && string(value)?.contains('\0') && parsed => Err(HOLDS_NUL),
+        Kind::String if has_escape && string(value)?.contains('\0') && !dialect.holds_nul => {
+            Err(HOLDS_NUL)
+        }
         Kind::Array if has_escape || parsed => {
-            value.elements().try_for_each(|item| check_json(item, parsed))
+            value.elements().try_for_each(|item| check_json(item, parsed, dialect))
         }
         Kind::Object if has_escape || parsed => {
             let mut keys = HashSet::new();
@@ -172,7 +186,7 @@ pub fn check_json(value: Json<'_>, parsed: bool) -> Result<(), Misfit> {
                 if parsed && !keys.insert(string(key)?) {
                     return Err("an object in it has the same key twice, and one would be dropped");
                 }
-                check_json(key, parsed).and_then(|()| check_json(member, parsed))
+                check_json(key, parsed, dialect).and_then(|()| check_json(member, parsed, dialect))
             })
         }
         _ => Ok(()),

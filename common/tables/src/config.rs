@@ -26,6 +26,10 @@ pub struct TableConfig {
     /// default otherwise) or `{json: {column: data}}`.
     #[serde(default)]
     pub column_mapping: Option<ColumnMapping>,
+    /// What to do with a field that has no column. Unless set, `add` for a table that faucet
+    /// made and for a DLQ, and `fail` for any other.
+    #[serde(default)]
+    pub unknown_fields: Option<UnknownFields>,
     /// The most rows in one transaction: unless set, 16384 for Postgres and 65536 for DuckDB. A
     /// smaller one waits for more only while rows pour in, and for 20 ms at most.
     #[serde(default)]
@@ -41,6 +45,17 @@ pub enum WriteMode {
     Upsert,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum UnknownFields {
+    /// Add a column for it.
+    Add,
+    /// Fail its row.
+    Fail,
+    /// Write the row without it.
+    Ignore,
+}
+
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
@@ -54,7 +69,7 @@ pub enum Key {
 pub enum ColumnMapping {
     /// The body as `data`, the message's properties as `metadata`, and its id as `msg_id`.
     Message,
-    /// A column for each field. New fields add columns.
+    /// A column for each field.
     AutoMap,
     /// The whole record in one JSON column.
     Json {
@@ -117,6 +132,9 @@ impl TableConfig {
             columns: self.column_mapping.clone().unwrap_or(default),
             key: self.key().to_vec(),
             dead_letters: *is_dlq,
+            // Letters differ in their fields, and none may be refused.
+            unknown_fields: self.unknown_fields.or(is_dlq.then_some(UnknownFields::Add)),
+            timestamps: Vec::new(),
         }
     }
 }
@@ -127,4 +145,7 @@ pub(crate) struct Mapping {
     /// Empty when appending.
     pub key: Vec<Path>,
     pub dead_letters: bool,
+    pub unknown_fields: Option<UnknownFields>,
+    /// The fields that a step has made timestamps.
+    pub timestamps: Vec<String>,
 }

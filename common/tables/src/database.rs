@@ -16,7 +16,7 @@ pub struct Dialect {
     pub max_name_bytes: usize,
     /// Names that no column may have.
     pub reserved_columns: &'static [&'static str],
-    /// Its text types can hold the character NUL.
+    /// Its text and JSON types can hold the character NUL.
     pub holds_nul: bool,
     /// The brackets around the text form of a list.
     pub list_brackets: [u8; 2],
@@ -40,10 +40,13 @@ pub trait Connection: Send {
     /// Runs statements that are separated by semicolons.
     async fn execute(&mut self, sql: &str) -> Result<(), Fault>;
 
-    /// Runs statements that create or change `table`, as one transaction.
-    async fn alter(&mut self, table: &Table, statements: &str) -> Result<(), Fault>;
+    /// Begins a transaction with statements that create or change `table`.
+    async fn begin_change(&mut self, table: &Table, statements: &str) -> Result<(), Fault>;
 
-    /// Commits a transaction that wrote rows.
+    async fn roll_back(&mut self) -> Result<(), Fault> {
+        self.execute("ROLLBACK").await
+    }
+
     async fn commit(&mut self) -> Result<(), Fault> {
         self.execute("COMMIT").await
     }

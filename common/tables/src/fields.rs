@@ -7,7 +7,7 @@ use faucet_core::json::{self, Json, Kind};
 use faucet_core::record::{Message, View};
 use faucet_core::{ErrorKind, Path, Record, RowError};
 
-use crate::config::{ColumnMapping, Mapping};
+use crate::config::{ColumnMapping, Mapping, UnknownFields};
 use crate::infer;
 use crate::message::{self, IdKind};
 
@@ -31,6 +31,7 @@ pub struct Fields {
     pub has_offset_id: bool,
     /// The offsets of a group with such ids do not only rise.
     pub offsets_go_back: bool,
+    pub unknown_fields: Option<UnknownFields>,
     by_name: HashMap<String, usize>,
     values: Vec<Value>,
     text: Vec<u8>,
@@ -40,6 +41,10 @@ pub struct Field {
     pub name: String,
     /// The column type, where the mapping fixes it.
     pub declared: Option<&'static str>,
+    /// A step has made its values timestamps.
+    pub is_timestamp: bool,
+    /// Another spelling for a value that a JSON column refuses, where that must not fail the row.
+    pub respell: Option<fn(Json<'_>, &mut Vec<u8>)>,
     /// The name as a JSON string.
     spelling: Vec<u8>,
     /// The field that last came after this one, and so most likely will again.
@@ -72,6 +77,7 @@ impl Fields {
                 Err(error) => fields.failed.push((index, error)),
             }
         }
+        fields.annotate(mapping);
         let goes_back = |pair: &[Record]| {
             let (before, after) = (&pair[0].position, &pair[1].position);
             after.at < before.at || (after.at == before.at && after.written_ms != before.written_ms)
@@ -93,7 +99,7 @@ impl Fields {
     }
 
     fn of(mapping: &Mapping) -> Self {
-        let mut fields = Self::default();
+        let mut fields = Self { unknown_fields: mapping.unknown_fields, ..Self::default() };
         let declared: &[(&str, &str)] = match &mapping.columns {
             ColumnMapping::Message => {
                 &[("data", infer::JSON), ("metadata", infer::JSON), ("msg_id", infer::TEXT)]
@@ -111,6 +117,18 @@ impl Fields {
         fields
     }
 
+    fn annotate(&mut self, mapping: &Mapping) {
+        for field in &mut self.list {
+            // A step's path also finds a key in another letter case.
+            let is_it = |name: &String| name.trim().eq_ignore_ascii_case(field.name.trim());
+            field.is_timestamp = mapping.timestamps.iter().any(is_it);
+            field.respell = mapping.dead_letters.then_some(write_as_string);
+        }
+        if mapping.columns == ColumnMapping::Message {
+            self.list[METADATA].respell.get_or_insert(message::write_without_nul);
+        }
+    }
+
     fn named(&mut self, name: &str) -> usize {
         if let Some(field) = self.by_name.get(name) {
             return *field;
@@ -119,7 +137,15 @@ impl Fields {
         json::write_str(&mut spelling, name);
         let name = name.to_owned();
         self.by_name.insert(name.clone(), field);
-        self.list.push(Field { name, declared: None, spelling, next: 0, last: None });
+        self.list.push(Field {
+            name,
+            declared: None,
+            is_timestamp: false,
+            respell: None,
+            spelling,
+            next: 0,
+            last: None,
+        });
         field
     }
 
@@ -236,6 +262,10 @@ impl Fields {
         self.values.push(Value { field, text: start..self.text.len() });
         result
     }
+}
+
+fn write_as_string(value: Json<'_>, out: &mut Vec<u8>) {
+    json::write_str(out, &String::from_utf8_lossy(value.bytes()));
 }
 
 pub fn unfit(message: String) -> RowError {

@@ -2,11 +2,12 @@
 
 use faucet_core::json::{Decimal, Json, Kind};
 
-use crate::Dialect;
+use crate::{Dialect, time};
 
 pub const TEXT: &str = "TEXT";
 pub const JSON: &str = "JSON";
 pub const BIGINT: &str = "BIGINT";
+const TIMESTAMP: &str = "TIMESTAMP WITH TIME ZONE";
 pub const DOUBLE: &str = "DOUBLE PRECISION";
 
 /// The digits of the widest `DECIMAL`, where there is no type for any number.
@@ -15,6 +16,8 @@ const MAX_PRECISION: i64 = 38;
 /// What a field's values have been.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Shape {
+    /// A step made them timestamps, and none so far is anything else.
+    timestamps: bool,
     booleans: bool,
     numbers: bool,
     strings: bool,
@@ -28,8 +31,15 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn new(timestamps: bool) -> Self {
+        Self { timestamps, ..Self::default() }
+    }
+
     #[inline]
     pub fn add(&mut self, value: Json<'_>) {
+        if self.timestamps && value.kind() != Kind::Null {
+            self.timestamps = value.as_str().is_some_and(|text| time::is_timestamp(&text));
+        }
         match value.kind() {
             Kind::Null => {}
             Kind::Bool => self.booleans = true,
@@ -54,9 +64,10 @@ impl Shape {
         self.scale = self.scale.max(number.scale());
     }
 
-    /// `None` if every value was null.
+    /// `None` if every value was null, and no step says more.
     pub fn column_type(&self, dialect: &Dialect) -> Option<String> {
         let name = match (self.booleans, self.numbers, self.strings) {
+            _ if self.timestamps => TIMESTAMP,
             _ if self.nested => JSON,
             (false, false, false) => return None,
             (true, false, false) => "BOOLEAN",

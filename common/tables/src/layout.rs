@@ -6,7 +6,7 @@ use crate::column_type::ColumnType;
 use crate::fields::Fields;
 use crate::infer::{self, Shape};
 use crate::table::Note;
-use crate::{Column, Dialect, Table};
+use crate::{Column, Dialect, Table, UnknownFields};
 
 /// The most that Postgres allows. Past it, records most likely use their keys as data.
 pub const MAX_COLUMNS: usize = 1600;
@@ -14,12 +14,8 @@ pub const MAX_COLUMNS: usize = 1600;
 pub struct Layout {
     /// For each field, its column's index.
     pub columns: Vec<Option<usize>>,
-}
-
-pub enum Change {
-    /// Creates the table first, if need be.
-    Add(Vec<Definition>),
-    Retype(Definition),
+    /// What becomes of a field with none.
+    pub unknown: UnknownFields,
 }
 
 pub struct Definition {
@@ -33,7 +29,13 @@ impl Layout {
         let indexed = || table.columns.iter().enumerate();
         let exact: HashMap<_, _> = indexed().map(|(at, column)| (column.field(), at)).collect();
         let columns = fields.list.iter().map(|field| exact.get(&*field.name).copied()).collect();
-        let mut layout = Self { columns };
+        let unknown = match fields.unknown_fields {
+            _ if !table.exists => UnknownFields::Add,
+            Some(chosen) => chosen,
+            None if table.is_own() => UnknownFields::Add,
+            None => UnknownFields::Fail,
+        };
+        let mut layout = Self { columns, unknown };
         if layout.columns.contains(&None) {
             layout.match_ignoring_case(fields, table);
         }
@@ -68,24 +70,42 @@ impl Layout {
         fields.key.iter().map(|field| self.columns[*field]).collect()
     }
 
-    /// The next change that the fields call for.
-    pub fn change(&self, fields: &Fields, table: &Table, dialect: &Dialect) -> Option<Change> {
-        let shapes = self.shapes(fields, table);
+    /// A column of the mapping itself that the table lacks, if that would fail every row.
+    pub fn missing_declared<'a>(&self, fields: &'a Fields) -> Option<&'a str> {
+        let mut placed = fields.list.iter().zip(&self.columns);
+        let missing = placed.find(|(field, column)| field.declared.is_some() && column.is_none());
+        missing.filter(|_| self.unknown == UnknownFields::Fail).map(|(field, _)| &*field.name)
+    }
+
+    /// Plans a column for each field that may have one. They are numbered after the table's own.
+    pub fn extend(&mut self, fields: &Fields, table: &Table, dialect: &Dialect) -> Vec<Definition> {
+        if self.unknown != UnknownFields::Add {
+            return Vec::new();
+        }
         let new = self.new_fields(fields, table);
         // A table is created with its key, whose type only a row can tell.
-        if !new.is_empty() && (table.exists || fields.key.iter().all(|key| new.contains(key))) {
-            let mut names = Names::new(table, dialect);
-            let define = |field: usize| {
-                let (name, declared) = (&fields.list[field].name, fields.list[field].declared);
-                let known = declared.map(str::to_owned).or(shapes[field].column_type(dialect));
-                Definition {
-                    name: names.take(name),
-                    note: Note::new(name, known.is_none()),
-                    type_name: known.unwrap_or_else(|| infer::TEXT.to_owned()),
-                }
-            };
-            return Some(Change::Add(new.into_iter().map(define).collect()));
+        if new.is_empty() || !(table.exists || fields.key.iter().all(|key| new.contains(key))) {
+            return Vec::new();
         }
+        let (shapes, mut names) =
+            (self.shapes(fields, |at| at.is_none()), Names::new(table, dialect));
+        let define = |(field, column): (usize, usize)| {
+            self.columns[field] = Some(column);
+            let (name, declared) = (&fields.list[field].name, fields.list[field].declared);
+            let known = declared.map(str::to_owned).or(shapes[field].column_type(dialect));
+            Definition {
+                name: names.take(name),
+                note: Note::new(name, known.is_none()),
+                type_name: known.unwrap_or_else(|| infer::TEXT.to_owned()),
+            }
+        };
+        new.into_iter().zip(table.columns.len()..).map(define).collect()
+    }
+
+    /// The next column whose type the fields have outgrown.
+    pub fn retype(&self, fields: &Fields, table: &Table, dialect: &Dialect) -> Option<Definition> {
+        let shapes =
+            self.shapes(fields, |at| at.is_some_and(|at| openness(&table.columns[at]).is_some()));
         self.columns.iter().zip(&shapes).find_map(|(column, shape)| {
             let column = &table.columns[(*column)?];
             let type_name = match openness(column)? {
@@ -93,16 +113,14 @@ impl Layout {
                 Open::Integers => shape.number_type(dialect).filter(|own| own != infer::BIGINT)?,
             };
             let note = Note::new(column.field(), false);
-            Some(Change::Retype(Definition { name: column.name.clone(), type_name, note }))
+            Some(Definition { name: column.name.clone(), type_name, note })
         })
     }
 
-    /// Only the fields whose column is missing or may change are looked at.
-    fn shapes(&self, fields: &Fields, table: &Table) -> Vec<Shape> {
-        let is_open =
-            |at: &Option<usize>| at.is_none_or(|at| openness(&table.columns[at]).is_some());
-        let open: Vec<bool> = self.columns.iter().map(is_open).collect();
-        let mut shapes = vec![Shape::default(); open.len()];
+    /// Only the fields whose column `is_open` are looked at.
+    fn shapes(&self, fields: &Fields, is_open: impl Fn(Option<usize>) -> bool) -> Vec<Shape> {
+        let open: Vec<bool> = self.columns.iter().copied().map(is_open).collect();
+        let mut shapes = Vec::from_iter(fields.list.iter().map(|it| Shape::new(it.is_timestamp)));
         if open.contains(&true) {
             for row in &fields.rows {
                 let values = fields.values(row).filter(|(field, _)| open[*field]);

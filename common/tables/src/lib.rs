@@ -23,7 +23,7 @@ mod tests;
 mod time;
 mod transaction_size;
 
-pub use config::{ColumnMapping, Key, TableConfig, WriteMode};
+pub use config::{ColumnMapping, Key, TableConfig, UnknownFields, WriteMode};
 pub use database::{Connection, Database, Dialect, Fault, Target};
 pub use name::{TableName, quote, quote_all};
 pub use rows::Run;

@@ -2,11 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use faucet_core::RowError;
-use faucet_core::json::{self, Composer, Json};
+use faucet_core::json::{self, Composer, Json, Kind};
 use faucet_core::record::{Decoded, Message, Origin, Record, Text, ValueFormat, View};
 use sha2::{Digest, Sha256};
-
-use crate::cell::check_json;
 
 /// Appends the body as JSON, and returns whether that took base64.
 pub fn write_data(view: &View<'_>, out: &mut Vec<u8>) -> Result<bool, RowError> {
@@ -16,11 +14,6 @@ pub fn write_data(view: &View<'_>, out: &mut Vec<u8>) -> Result<bool, RowError> 
         Decoded::Text(text) if guessed && text.contains('\0') => {
             json::write_base64(out, text.as_bytes());
             Ok(true)
-        }
-        // To the databases, text with half of a surrogate pair is not JSON.
-        Decoded::Json(text) if guessed && check_json(Json::trusted(text), false).is_err() => {
-            json::write_str(out, &String::from_utf8_lossy(text));
-            Ok(false)
         }
         decoded => {
             decoded.write_json(out);
@@ -64,6 +57,27 @@ pub fn write_metadata(record: &Record, message: &Message, base64: bool, out: &mu
         json::write_str(object.field("data_encoding"), "base64");
     }
     object.end();
+}
+
+/// Copies metadata, with base64 for each string that holds a NUL. Such a key or header is binary
+/// data that happens to be UTF-8.
+pub fn write_without_nul(value: Json<'_>, out: &mut Vec<u8>) {
+    match value.kind() {
+        Kind::Object => {
+            let mut object = Composer::object(out);
+            value.members().for_each(|(key, it)| write_without_nul(it, object.raw_field(key)));
+            object.end();
+        }
+        Kind::Array => {
+            let mut array = Composer::array(out);
+            value.elements().for_each(|item| write_without_nul(item, array.item()));
+            array.end();
+        }
+        _ => match value.as_str().filter(|text| text.contains('\0')) {
+            Some(text) => json::write_base64(out, text.as_bytes()),
+            None => out.extend_from_slice(value.bytes()),
+        },
+    }
 }
 
 /// What a `msg_id` is made of.

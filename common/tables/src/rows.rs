@@ -4,15 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use faucet_core::RowError;
-use faucet_core::json::Kind;
+use faucet_core::json::{Json, Kind};
 
 use crate::column_type::ColumnType;
-use crate::fields::{self, DATA, Fields, METADATA, MSG_ID, unfit};
-use crate::layout::{Layout, MAX_COLUMNS};
-use crate::{Dialect, Table, cell, sql};
+use crate::fields::{self, DATA, Field, Fields, METADATA, MSG_ID, unfit};
+use crate::layout::{Definition, Layout, MAX_COLUMNS};
+use crate::{Column, Dialect, Table, UnknownFields, cell, sql};
 
 pub struct Rows {
+    /// The table as it would be with every planned column.
     pub table: Arc<Table>,
+    planned: Vec<Definition>,
     /// The key's columns; empty when appending.
     pub key: Vec<usize>,
     pub offset_ids: Option<OffsetIds>,
@@ -53,10 +55,17 @@ struct Cell {
 }
 
 impl Rows {
-    pub fn new(fields: &Fields, layout: &Layout, table: &Arc<Table>, dialect: &Dialect) -> Self {
+    pub fn new(fields: &Fields, mut layout: Layout, table: &Arc<Table>, dialect: &Dialect) -> Self {
         let (values, bytes) = fields.size();
+        let (planned, mut table) = (layout.extend(fields, table, dialect), Arc::clone(table));
+        for Definition { name, type_name, .. } in &planned {
+            let column = Column::new(name.clone(), type_name.clone(), false, None);
+            Arc::make_mut(&mut table).columns.push(column);
+        }
+        let layout = &layout;
         let mut rows = Self {
-            table: Arc::clone(table),
+            table,
+            planned,
             key: layout.key(fields).unwrap_or_default(),
             offset_ids: OffsetIds::new(fields, layout),
             failed: fields.failed.clone(),
@@ -83,24 +92,37 @@ impl Rows {
         layout: &Layout,
         dialect: &Dialect,
     ) -> Result<(), RowError> {
+        let (first_cell, mut ignored) = (self.cells.len(), false);
         for (index, value) in fields.values(row) {
             let field = &fields.list[index];
-            let at = layout.columns[index].ok_or_else(|| no_room(&field.name))?;
+            let at = match layout.columns[index] {
+                Some(at) => at,
+                None if layout.unknown == UnknownFields::Ignore => {
+                    ignored = true;
+                    continue;
+                }
+                None => return Err(no_column(&field.name, layout.unknown)),
+            };
             let (column, start) = (&self.table.columns[at], self.text.len());
             // A body that reads `null` is a value like any other.
             let is_null = value.kind() == Kind::Null
                 && !(field.declared.is_some() && matches!(column.kind, ColumnType::Json { .. }));
-            if !is_null {
-                cell::write(value, &column.kind, dialect, &mut self.text).map_err(|why| {
+            // A blank key is left to fail, since NULL identifies no row.
+            let is_null =
+                is_null || (cell::is_blank(value, &column.kind) && !self.key.contains(&at));
+            if !is_null && let Err(why) = cell::write(value, &column.kind, dialect, &mut self.text)
+            {
+                let respelled = respell(field, value, column, dialect).ok_or_else(|| {
                     let (name, type_name) = (&column.name, &column.type_name);
                     let value = value.kind().described();
                     unfit(format!("column {name:?} ({type_name}) cannot take {value} here: {why}"))
                 })?;
+                self.text.splice(start.., respelled);
             }
             self.cells.push(Cell { column: at as u32, is_null, text: start..self.text.len() });
         }
-        if !self.table.exists {
-            return Err(unfit("it has no field to make the table's first column of".to_owned()));
+        if ignored && self.cells.len() == first_cell {
+            return Err(unfit("none of its fields has a column, so nothing would be kept".into()));
         }
         if !self.key.is_empty() {
             let (column, start) = (self.table.columns.len() as u32, self.text.len());
@@ -114,14 +136,37 @@ impl Rows {
         self.rows.len()
     }
 
+    /// The columns that the table does not have yet.
+    pub fn planned_columns(&self) -> Range<usize> {
+        self.table.columns.len() - self.planned.len()..self.table.columns.len()
+    }
+
+    /// How to make some of [`Self::planned_columns`].
+    pub fn definitions(&self, columns: &[usize]) -> Vec<&Definition> {
+        columns.iter().map(|at| &self.planned[at - self.planned_columns().start]).collect()
+    }
+
+    pub fn key_names(&self) -> Vec<&String> {
+        self.key.iter().map(|at| &self.table.columns[*at].name).collect()
+    }
+
+    /// The columns that a row has a value for.
+    pub fn columns(&self, row: usize) -> impl Iterator<Item = usize> {
+        self.cells(row).iter().map(|cell| cell.column as usize)
+    }
+
     /// A row's index in the group that was written.
     pub fn record(&self, row: usize) -> usize {
         self.rows[row].record
     }
 
     /// Cuts `range` wherever the rows start to leave other columns to their defaults, because one
-    /// copy has one list of columns.
-    pub fn runs(self: &Arc<Self>, range: Range<usize>) -> impl Iterator<Item = Run> + Send {
+    /// copy has one list of columns. That list leaves out the `absent` ones, which are in order.
+    pub fn runs(
+        self: &Arc<Self>,
+        range: Range<usize>,
+        absent: &[usize],
+    ) -> impl Iterator<Item = Run> + Send {
         let any_default = self.table.columns.iter().any(|column| column.has_default);
         let mut rest = range;
         std::iter::from_fn(move || {
@@ -129,15 +174,14 @@ impl Rows {
             let given = self.defaults_given(start);
             let differs = |row: &usize| any_default && self.defaults_given(*row) != given;
             rest.start = rest.clone().find(differs).unwrap_or(rest.end);
-            Some(Run::new(self, start..rest.start, &given))
+            Some(Run::new(self, start..rest.start, &given, absent))
         })
     }
 
     /// The columns with a default that a row has its own value for, in order.
     fn defaults_given(&self, row: usize) -> Vec<usize> {
         let has_default = |at: &usize| self.table.columns.get(*at).is_some_and(|it| it.has_default);
-        let columns = self.cells(row).iter().map(|cell| cell.column as usize);
-        let mut given: Vec<usize> = columns.filter(has_default).collect();
+        let mut given: Vec<usize> = self.columns(row).filter(has_default).collect();
         given.sort_unstable();
         given
     }
@@ -148,10 +192,23 @@ impl Rows {
     }
 }
 
-fn no_room(field: &str) -> RowError {
-    unfit(format!(
-        "a column for {field:?} would take the table past {MAX_COLUMNS} columns; keep such records whole, with column_mapping json"
-    ))
+#[cold]
+fn respell(field: &Field, value: Json<'_>, column: &Column, dialect: &Dialect) -> Option<Vec<u8>> {
+    let respell = field.respell.filter(|_| matches!(column.kind, ColumnType::Json { .. }))?;
+    let (mut json, mut text) = (Vec::new(), Vec::new());
+    respell(value, &mut json);
+    cell::write(Json::trusted(&json), &column.kind, dialect, &mut text).ok().map(|()| text)
+}
+
+fn no_column(field: &str, unknown: UnknownFields) -> RowError {
+    unfit(match unknown {
+        UnknownFields::Add => format!(
+            "a column for {field:?} would take the table past {MAX_COLUMNS} columns; keep such records whole, with column_mapping json"
+        ),
+        _ => format!(
+            "the table has no column for {field:?}; add one, or set unknown_fields to add or ignore"
+        ),
+    })
 }
 
 /// Neighbouring rows that fill the same columns.
@@ -164,11 +221,17 @@ pub struct Run {
 }
 
 impl Run {
-    fn new(rows: &Arc<Rows>, range: Range<usize>, defaults_given: &[usize]) -> Self {
+    fn new(
+        rows: &Arc<Rows>,
+        range: Range<usize>,
+        defaults_given: &[usize],
+        absent: &[usize],
+    ) -> Self {
         let (mut columns, mut places) = (Vec::new(), Vec::new());
         for (at, column) in rows.table.columns.iter().enumerate() {
             places.push(columns.len());
-            if !column.has_default || defaults_given.contains(&at) {
+            let is_filled = !column.has_default || defaults_given.contains(&at);
+            if is_filled && absent.binary_search(&at).is_err() {
                 columns.push(column.name.clone());
             }
         }

@@ -28,7 +28,7 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 struct TableSink {
     encoder: Arc<Encoder>,
     batch_size: usize,
-    /// The table as the last write left it.
+    /// The table as the last write found it.
     table: Arc<Table>,
     session: Arc<Mutex<Session>>,
     /// The commit under way, which must not outlive a run that has given up on it.
@@ -68,9 +68,7 @@ impl TableConfig {
         let mut held = hold(&session).await;
         let opening = &mut held.session;
         opening.refresh().await?;
-        let layout = opening.fit(&fields).await?;
-        let key = opening.key(&layout, &fields)?;
-        opening.stage(&key).await?;
+        opening.prepare(&fields).await?;
         if dialect.exclusive {
             tokio::spawn(release_when_idle(Arc::downgrade(&session)));
         }
@@ -113,14 +111,15 @@ impl TableConfig {
 }
 
 impl Encoder {
-    /// The rows, if the table needs no change for them.
+    /// The rows, unless the session must look into the table first.
     fn encode(&self, records: &[Record], table: &Arc<Table>) -> Option<Rows> {
         let fields = Fields::split(records, &self.mapping);
         self.warn_of_hashed_key(&fields);
         let layout = Layout::new(&fields, table);
-        let fits =
-            layout.key(&fields).is_some() && layout.change(&fields, table, self.dialect).is_none();
-        fits.then(|| Rows::new(&fields, &layout, table, self.dialect))
+        let fits = (!table.exists || layout.key(&fields).is_some())
+            && layout.missing_declared(&fields).is_none()
+            && layout.retype(&fields, table, self.dialect).is_none();
+        fits.then(|| Rows::new(&fields, layout, table, self.dialect))
     }
 
     fn warn_of_hashed_key(&self, fields: &Fields) {
@@ -148,12 +147,10 @@ impl Sink for TableSink {
         let session = &mut held.session;
         let encode = async {
             session.refresh().await?;
-            if let Some(rows) = early.filter(|rows| Arc::ptr_eq(&rows.table, &session.table)) {
-                return Ok(rows);
+            match early.filter(|_| Arc::ptr_eq(&self.table, &session.table)) {
+                Some(rows) => Ok(rows),
+                None => session.plan(&Fields::split(&records, &self.encoder.mapping)).await,
             }
-            let fields = Fields::split(&records, &self.encoder.mapping);
-            let layout = session.fit(&fields).await?;
-            Ok(Rows::new(&fields, &layout, &session.table, session.dialect))
         };
         let rows = encode.await.map_err(|error| session.break_off(error))?;
         self.table = Arc::clone(&session.table);

@@ -7,13 +7,18 @@ use crate::{Table, infer, quote, quote_all};
 /// The temporary table through which rows are upserted.
 pub const STAGING: &str = "faucet upsert staging";
 
-pub fn create(table: &Table, columns: &[Definition], key: &[&String]) -> String {
-    let mut parts: Vec<String> = columns.iter().map(declaration).collect();
-    if !key.is_empty() {
-        parts.push(format!("PRIMARY KEY ({})", quote_all(key.iter().copied())));
-    }
-    let comments = columns.iter().map(|column| comment(table, column));
-    [create_table(table, &parts.join(", "))].into_iter().chain(comments).collect()
+/// Adds the columns, or creates the table with them and with `key` as its primary key.
+pub fn add(table: &Table, columns: &[&Definition], key: &[&String]) -> String {
+    let add = |column| format!("ALTER TABLE {} ADD COLUMN {};", table.name, declarations(column));
+    let change = match (table.exists, key) {
+        (true, _) => columns.chunks(1).map(add).collect(),
+        (false, []) => create_table(table, &declarations(columns)),
+        (false, _) => {
+            let key = quote_all(key.iter().copied());
+            create_table(table, &format!("{}, PRIMARY KEY ({key})", declarations(columns)))
+        }
+    };
+    [change].into_iter().chain(columns.iter().map(|column| comment(table, column))).collect()
 }
 
 fn create_table(table: &Table, definition: &str) -> String {
@@ -27,12 +32,6 @@ pub fn rehearsal(table: &Table) -> String {
         true => format!("EXPLAIN INSERT INTO {} DEFAULT VALUES", table.name),
         false => create_table(table, "id BIGINT"),
     }
-}
-
-pub fn add(table: &Table, columns: &[Definition]) -> String {
-    let add = |column| format!("ALTER TABLE {} ADD COLUMN {};", table.name, declaration(column));
-    let comments = columns.iter().map(|column| comment(table, column));
-    columns.iter().map(add).chain(comments).collect()
 }
 
 /// Counts 1 if a new type would alter a value that the column holds.
@@ -57,8 +56,9 @@ pub fn retype(table: &Table, column: &Definition) -> String {
     format!("{alter} USING CAST({name} AS {to}); {}", comment(table, column))
 }
 
-fn declaration(column: &Definition) -> String {
-    format!("{} {}", quote(&column.name), column.type_name)
+pub fn declarations(columns: &[&Definition]) -> String {
+    let declare = |column: &&Definition| format!("{} {}", quote(&column.name), column.type_name);
+    columns.iter().map(declare).collect::<Vec<_>>().join(", ")
 }
 
 fn comment(table: &Table, column: &Definition) -> String {

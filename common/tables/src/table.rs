@@ -24,6 +24,7 @@ pub struct Column {
     /// Leaving it out of a row is not the same as writing NULL.
     pub(crate) has_default: bool,
     pub(crate) note: Option<Note>,
+    has_comment: bool,
     /// The database refused to change its type, so this run does not ask again.
     pub(crate) pinned: bool,
 }
@@ -52,6 +53,15 @@ impl Note {
     }
 }
 
+impl Table {
+    /// Whether faucet made it, as its first column shows. One whose note the user has replaced
+    /// shows nothing, so the next is asked.
+    pub(crate) fn is_own(&self) -> bool {
+        let first = self.columns.iter().find(|column| column.note.is_some() || !column.has_comment);
+        first.is_some_and(|column| column.note.is_some())
+    }
+}
+
 impl Column {
     /// `type_name` is as the database prints it, with any domain resolved.
     pub fn new(name: String, type_name: String, has_default: bool, comment: Option<&str>) -> Self {
@@ -61,6 +71,7 @@ impl Column {
             type_name,
             has_default,
             note: comment.and_then(Note::parse),
+            has_comment: comment.is_some(),
             pinned: false,
         }
     }

@@ -9,7 +9,7 @@ use faucet_core::record::{Message, Origin, Position};
 use crate::column_type::ColumnType;
 use crate::config::{ColumnMapping, Mapping};
 use crate::fields::Fields;
-use crate::layout::{Change, Layout};
+use crate::layout::Layout;
 use crate::{Column, Dialect, Table, cell, message};
 
 const DIALECT: Dialect = Dialect {
@@ -34,16 +34,18 @@ fn cell(type_name: &str, value: &str) -> Option<String> {
 /// The columns that `records` add to a table that has the user's `existing` text columns.
 fn added(existing: &[&str], records: &[&str]) -> Vec<String> {
     let record = |text: &&str| Record::from_json((*text).to_owned(), Position::row(1));
-    let mapping = Mapping { columns: ColumnMapping::AutoMap, key: Vec::new(), dead_letters: false };
+    let mapping = Mapping {
+        columns: ColumnMapping::AutoMap,
+        key: Vec::new(),
+        dead_letters: false,
+        unknown_fields: None,
+        timestamps: Vec::new(),
+    };
     let fields = Fields::split(&records.iter().map(record).collect::<Vec<_>>(), &mapping);
     let column = |name: &&str| Column::new((*name).to_owned(), "text".to_owned(), false, None);
     let table = Table { columns: existing.iter().map(column).collect(), ..Table::default() };
-    match Layout::new(&fields, &table).change(&fields, &table, &DIALECT) {
-        Some(Change::Add(new)) => {
-            new.iter().map(|column| format!("{} {}", column.name, column.type_name)).collect()
-        }
-        _ => Vec::new(),
-    }
+    let new = Layout::new(&fields, &table).extend(&fields, &table, &DIALECT);
+    new.iter().map(|column| format!("{} {}", column.name, column.type_name)).collect()
 }
 
 #[test]
@@ -59,7 +61,13 @@ fn value_that_fits_is_written_as_its_column_reads_it() {
         ("boolean", r#""TRUE""#, "t"),
         ("character varying(2)", r#""é\n""#, "é\n"),
         ("text", r#"{"a":1.10}"#, r#"{"a":1.10}"#),
-        ("json", r#"{"a":"\u0000","a":2}"#, r#"{"a":"\u0000","a":2}"#),
+        ("json", r#"{"a":"\\u0000","a":2}"#, r#"{"a":"\\u0000","a":2}"#),
+        ("DOUBLE", "21.399999999999999", "21.399999999999999"),
+        ("real", "21.399999618530273", "21.399999618530273"),
+        ("real", "21.399999999999999", "21.399999999999999"),
+        ("TIMESTAMP", r#""9999-12-31T23:59:59.9999999""#, "9999-12-31T23:59:59.999999"),
+        ("TIMESTAMP_NS", r#""2025-03-01T10:00:00.1234567""#, "2025-03-01T10:00:00.1234567"),
+        ("TIME", r#""10:00:00.123456789""#, "10:00:00.123456"),
         ("date", r#""2025-03-01T00:00:00Z""#, "2025-03-01"),
         ("TIMESTAMP", r#""2025-03-01 01:00:00.5+02:00""#, "2025-02-28T23:00:00.5"),
         ("timestamp(3) with time zone", r#""2025-03-01""#, "2025-03-01T00:00:00Z"),
@@ -85,14 +93,14 @@ fn value_that_would_change_is_refused() {
         ("boolean", &["2", r#""maybe""#]),
         ("character varying(2)", &[r#""ab ""#]),
         ("text", &[r#""\u0000""#, r#""\ud800""#]),
-        ("json", &[r#"[{"a":"\ud800"}]"#]),
+        ("json", &[r#"[{"a":"\ud800"}]"#, r#"{"a":"\u0000"}"#]),
         ("jsonb", &[r#"[{"a":1,"\u0061":2}]"#, r#"{"\u0000":1}"#]),
         ("date", &[r#""2025-03-01T10:00:00""#, r#""01/03/2025""#, "20250301"]),
         ("date", &[r#""2025-02-28T19:00:00-05:00""#, r#""2025-03-01T00:00:00+02:00""#]),
         ("TIME", &[r#""10:00:00+02""#, r#""2025-03-01T10:00""#, r#""23:59:60""#]),
-        ("TIMESTAMP", &[r#""2025-03-01T10:00:00.1234567""#, r#""2016-12-31T23:59:60Z""#]),
+        ("TIMESTAMP", &[r#""2016-12-31T23:59:60Z""#]),
         ("TIMESTAMP_S", &[r#""2025-03-01T10:00:00.5""#]),
-        ("interval", &[r#""1.0000001 seconds""#, r#""1.3 years""#]),
+        ("interval", &[r#""1.3 years""#]),
         ("INTEGER[]", &["[1.5]", "1"]),
         ("STRUCT(a INTEGER)", &[r#"{"a":1,"b":2}"#, r#"{"a":1,"a":2}"#]),
         ("VARCHAR[][]", &[r#"[["']"]]"#, r#"[["\"]\""]]"#]),

@@ -28,7 +28,8 @@ pub fn write_timestamp(
     out: &mut Vec<u8>,
 ) -> Result<(), Misfit> {
     let moment = in_utc(text)?;
-    check_places(moment.subsec_nanosecond(), digits)?;
+    let kept = kept_places(moment.subsec_nanosecond(), digits)?;
+    let moment = moment.with().subsec_nanosecond(kept).build().expect("it is no larger");
     write(out, format_args!("{moment}{}", if zoned { "Z" } else { "" }))
 }
 
@@ -37,8 +38,8 @@ pub fn write_time(text: &str, digits: u32, out: &mut Vec<u8>) -> Result<(), Misf
     let plain = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.'));
     let time = text.parse::<Time>().ok().filter(|_| plain && !is_leap_second(text));
     let time = time.ok_or("it is not a time of day such as 13:45:00")?;
-    check_places(time.subsec_nanosecond(), digits)?;
-    write(out, time)
+    let kept = kept_places(time.subsec_nanosecond(), digits)?;
+    write(out, time.with().subsec_nanosecond(kept).build().expect("it is no larger"))
 }
 
 /// Appends `1 months 2 days 3 microseconds`, the three numbers that both databases keep.
@@ -48,8 +49,12 @@ pub fn write_interval(text: &str, digits: u32, out: &mut Vec<u8>) -> Result<(), 
     let days = span.get_weeks() * 7 + span.get_days();
     let clock = SignedDuration::try_from(span.years(0).months(0).weeks(0).days(0));
     let clock = clock.map_err(|_| "it is too long")?;
-    check_places(clock.subsec_nanos(), digits)?;
+    kept_places(clock.subsec_nanos(), digits)?;
     write(out, format_args!("{months} months {days} days {} microseconds", clock.as_micros()))
+}
+
+pub fn is_timestamp(text: &str) -> bool {
+    in_utc(text).is_ok()
 }
 
 /// A time with no offset is taken to be in UTC already.
@@ -69,9 +74,12 @@ fn in_utc(text: &str) -> Result<DateTime, Misfit> {
     }
 }
 
-fn check_places(nanoseconds: i32, digits: u32) -> Result<(), Misfit> {
+/// Cuts what is finer than a microsecond, unless the column keeps it: .NET and Go write such
+/// digits, and the usual types have no room for them. Rounding could move a time to the next day.
+fn kept_places(nanoseconds: i32, digits: u32) -> Result<i32, Misfit> {
+    let kept = if digits <= 6 { nanoseconds / 1000 * 1000 } else { nanoseconds };
     let step = 10i32.pow(9 - digits.min(9));
-    if nanoseconds % step == 0 { Ok(()) } else { Err(TOO_PRECISE) }
+    if kept % step == 0 { Ok(kept) } else { Err(TOO_PRECISE) }
 }
 
 fn write(out: &mut Vec<u8>, value: impl std::fmt::Display) -> Result<(), Misfit> {

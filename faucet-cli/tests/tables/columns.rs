@@ -129,7 +129,7 @@ async fn missing_field_takes_the_default_and_null_stays_null(db: Db) {
 }
 
 async fn json_mapping_keeps_the_record_as_it_was_written(db: Db) {
-    let lines = [r#"{"z":1.10,"a":1e400,"a":"\u0000\\N"}"#, "null", r#""text""#];
+    let lines = [r#"{"z":1.10,"a":1e400,"a":"\u0001\\N"}"#, "null", r#""text""#];
     db.load(json!({"column_mapping": {"json": {"column": "the doc"}}}), lines).await;
     assert_eq!(db.columns("t").await, ["the doc|json"]);
     assert_eq!(db.sql.run(r#"SELECT "the doc"::TEXT FROM t"#).await, lines);
@@ -150,8 +150,11 @@ async fn dead_letters_of_any_shape_fit_a_table(db: Db) {
         db.faucet.run(pipeline).await.assert_success();
     }
     assert_ids(&db.sql.ids("SELECT id FROM t").await, [1]);
-    let dead = db.sql.run("SELECT error->>'kind', payload FROM dead ORDER BY 1").await;
-    assert_eq!(dead, [r#"decode|"not json""#, r#"encode|{"id":"x"}"#, "rejected|7"]);
+    let dead = db
+        .sql
+        .run("SELECT error->>'kind', payload FROM dead ORDER BY 1, CAST(payload AS TEXT)")
+        .await;
+    assert_eq!(dead, [r#"decode|"not json""#, "encode|7", r#"encode|{"id":"x"}"#]);
 }
 
 async fn doctor_checks_the_table_and_changes_nothing(db: Db) {

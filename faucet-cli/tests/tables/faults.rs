@@ -72,7 +72,7 @@ async fn kill_9_after_a_change_of_columns_leaves_the_database_readable(db: Db) {
         "CREATE TABLE t (id INT PRIMARY KEY CHECK (abs(id) > 0), made TIMESTAMPTZ DEFAULT now())";
     db.sql.run(table).await;
     let queue = Queue::new().await;
-    let settings = json!({"column_mapping": "auto_map", "write_mode": "upsert", "key": "id"});
+    let settings = json!({"column_mapping": "auto_map", "unknown_fields": "add", "write_mode": "upsert", "key": "id"});
     let mut watched = Watched::start(&db, &queue, settings).await;
     let bodies = [r#"{"id":1,"n":1,"j":null}"#, r#"{"id":2,"n":1.5,"j":[]}"#, r#"{"id":1}"#];
     for (body, count) in bodies.into_iter().zip(1..) {

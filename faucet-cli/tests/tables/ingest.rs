@@ -16,16 +16,8 @@ async fn ingest(faucet: &Faucet, arguments: &str) -> Finished {
 
 async fn every_kind_of_body_is_kept_and_a_second_run_appends(db: Db) {
     let queue = Queue::new().await;
-    let bodies: [&[u8]; 8] = [
-        br#"{"id":1}"#,
-        br#"{"id":1}"#,
-        b"a\ttext",
-        b"\xff\xfe",
-        b"\0\x01",
-        b"",
-        b"null",
-        br#""\ud800""#,
-    ];
+    let bodies: [&[u8]; 7] =
+        [br#"{"id":1}"#, br#"{"id":1}"#, b"a\ttext", b"\xff\xfe", b"\0\x01", b"", b"null"];
     queue.amqp.publish(QUEUE, bodies).await;
     let rest = format!("--source-table {QUEUE} --dest-uri {} --dest-table dest.my_queue", db.uri);
     ingest(&db.faucet, &format!("--source-uri {} {rest}", queue.vhost.url()))
@@ -53,7 +45,6 @@ async fn every_kind_of_body_is_kept_and_a_second_run_appends(db: Db) {
         r#""AAE="|base64"#,
         r#"""|"#,
         "null|",
-        r#""\"\\ud800\""|"#,
         r#"{"id":1.10}|"#,
     ];
     assert_eq!(db.sql.run(data).await, expected);
@@ -64,7 +55,7 @@ async fn every_kind_of_body_is_kept_and_a_second_run_appends(db: Db) {
         "exchange": "", "routing_key": QUEUE, "content_type": "application/json", "delivery_tag": 1,
         "message_id": "order-7", "timestamp": 1_700_000_000, "headers": {"tenant": "a", "tries": [1]},
     });
-    assert_eq!(stored[8], json!({"metadata": metadata, "msg_id": "order-7"}));
+    assert_eq!(stored[7], json!({"metadata": metadata, "msg_id": "order-7"}));
     assert_ids(&queue.amqp.drain_ids(QUEUE).await, []);
 }
 

@@ -9,7 +9,7 @@ use crate::db::Db;
 /// A table that notes how each row's connection was made.
 const WITNESS: &str = "CREATE FUNCTION encrypted() RETURNS boolean LANGUAGE sql
     AS 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()';
-    CREATE TABLE t (id INT, tls BOOLEAN DEFAULT encrypted(),
+    CREATE TABLE t (id INT, text TEXT, tls BOOLEAN DEFAULT encrypted(),
         sync TEXT DEFAULT current_setting('synchronous_commit'))";
 
 #[tokio::test]
@@ -89,9 +89,12 @@ async fn user_who_may_only_insert_can_append() {
     );
     db.sql.run(&setup).await;
     let url = db.uri.replace("//postgres:", &format!("//{user}:"));
-    let settings = json!({"connection_url": url, "table_name": "shop.t"});
+    let mut settings = json!({"connection_url": url, "table_name": "shop.t"});
     db.load(settings.clone(), rows([1])).await;
-    let run = db.try_load(settings, [r#"{"id":2,"new":1}"#]).await;
-    run.assert_exit(1, r#"cannot add columns to table "shop"."t""#);
-    assert_ids(&db.sql.ids("SELECT id FROM shop.t").await, [1]);
+    db.load(settings.clone(), [r#"{"id":2,"new":1}"#, r#"{"id":3}"#]).await;
+    settings["unknown_fields"] = "add".into();
+    let run = db.try_load(settings, [r#"{"id":4,"new":1}"#, r#"{"id":5}"#]).await;
+    run.assert_exit(0, r#"cannot add a column for "new""#);
+    assert_ids(&db.sql.ids("SELECT id FROM shop.t").await, [1, 3, 5]);
+    assert_ids(&db.dead_ids(), [2, 4]);
 }

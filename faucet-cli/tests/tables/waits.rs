@@ -1,8 +1,13 @@
 //! A Postgres that is locked, stalled or slow.
 
+use std::net::Ipv4Addr;
+
 use faucet_testkit::postgres::Postgres;
-use faucet_testkit::{Direction, Proxy, assert_ids, free_port, http_get, json_lines, rows};
+use faucet_testkit::{
+    Direction, Proxy, assert_ids, eventually, free_port, http_get, json_lines, rows,
+};
 use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::db::{Db, QUEUE, Queue};
 
@@ -87,6 +92,43 @@ async fn stalled_link_is_found_and_made_anew() {
     proxy.resume();
     run.wait().await.assert_exit(0, "reconnected");
     assert_ids(&db.sql.ids("SELECT id FROM t").await, 1..=9);
+}
+
+/// A port whose first connection goes to `first`, and all others to `later`.
+async fn switch(first: u16, later: u16) -> u16 {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        for port in [first].into_iter().chain(std::iter::repeat(later)) {
+            let (mut client, _) = listener.accept().await.unwrap();
+            let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.unwrap();
+            tokio::spawn(
+                async move { tokio::io::copy_bidirectional(&mut client, &mut server).await },
+            );
+        }
+    });
+    port
+}
+
+#[tokio::test]
+async fn one_connection_that_stalls_for_good_is_ended_at_both_ends() {
+    let (db, server) = (Db::postgres().await, Postgres::shared().await);
+    db.sql.run(TABLE).await;
+    let proxy = Proxy::start(server.port).await;
+    let port = switch(proxy.port, server.port).await;
+    let url = db.uri.replace(&format!(":{}/", server.port), &format!(":{port}/"));
+    let pipeline = db.pipeline(stdin(), json!({"connection_url": url}));
+    let mut run = db.faucet.start(giving_up_after(16, pipeline));
+    run.feed(json_lines(rows([1]))).await;
+    let stored = async || db.sql.ids("SELECT id FROM t").await;
+    run.until("a row is in", async || stored().await == [1]).await;
+    proxy.stall(Direction::ToServer);
+    run.feed(json_lines(rows(2..=9))).await;
+    run.wait().await.assert_exit(0, "has stalled");
+    assert_ids(&stored().await, 1..=9);
+    let sessions = "SELECT pid FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'faucet'";
+    eventually("no session is left", async || db.sql.run(sessions).await.is_empty()).await;
 }
 
 #[tokio::test]

@@ -101,26 +101,44 @@ impl<'a> Decimal<'a> {
         self.digits().try_fold(0, push)?.checked_mul(10i128.checked_pow(zeros)?)
     }
 
-    /// Whether a 64-bit float prints as this same number, and equals it if it is written as an
-    /// integer.
+    /// Whether a 64-bit float prints as this same number, at its shortest or to as many digits as
+    /// this has, and equals it if it is written as an integer.
     pub fn survives_double(self) -> bool {
         (self.digit_count() <= 15 && (-300..=15).contains(&self.point)) || self.survives::<f64>()
     }
 
     pub fn survives_real(self) -> bool {
-        (self.digit_count() <= 6 && (-36..=6).contains(&self.point)) || self.survives::<f32>()
+        (self.digit_count() <= 6 && (-36..=6).contains(&self.point))
+            || self.survives::<f32>()
+            || self.is_double_of_real()
+    }
+
+    /// Whether it is a long spelling of a double, such as 21.4, that a 32-bit float prints alike.
+    fn is_double_of_real(self) -> bool {
+        let Some((double, real)) = self.parse::<f64>().zip(self.parse::<f32>()) else {
+            return false;
+        };
+        !self.is_integer_text() && self.survives::<f64>() && double.to_string() == real.to_string()
+    }
+
+    fn is_integer_text(self) -> bool {
+        self.text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'))
+    }
+
+    fn parse<F: FromStr>(self) -> Option<F> {
+        str::from_utf8(self.text).ok()?.parse().ok()
     }
 
     fn survives<F: FromStr + LowerExp + Into<f64> + Copy>(self) -> bool {
-        let is_integer = self.text.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9'));
+        // No float has more digits than this.
+        let places = self.digit_count().clamp(1, 800) as usize - 1;
         let is_same = |printed: String| {
             let printed = Decimal::new(printed.as_bytes());
             printed.point == self.point && printed.digits().eq(self.digits())
         };
-        let float = str::from_utf8(self.text).ok().and_then(|text| text.parse::<F>().ok());
-        float.filter(|float| (*float).into().is_finite()).is_some_and(|float| {
-            is_same(format!("{float:e}"))
-                && (!is_integer || is_same(format!("{:.0}", float.into())))
+        self.parse::<F>().filter(|float| (*float).into().is_finite()).is_some_and(|float| {
+            (is_same(format!("{float:e}")) || is_same(format!("{float:.places$e}")))
+                && (!self.is_integer_text() || is_same(format!("{:.0}", float.into())))
         })
     }
 
@@ -170,6 +188,18 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn float_survives_however_many_of_its_digits_are_printed() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let (float, places) =
+                (f64::from_bits(random.u64(1..f64::MAX.to_bits())), random.usize(16..40));
+            let text = format!("{float:.places$e}");
+            assert!(Decimal::new(text.as_bytes()).survives_double(), "{text}");
+        }
+        assert!(!Decimal::new(b"21.400000000000000001").survives_double());
     }
 
     #[test]

@@ -19,11 +19,20 @@ const TRIM_INTERVAL: Duration = Duration::from_millis(250);
 pub struct DuckDbConnection {
     lease: Arc<Mutex<Lease>>,
     trimmed: Instant,
+    /// The transaction under way changes a table.
+    is_changing: bool,
 }
 
 impl DuckDbConnection {
     pub fn new(lease: Lease) -> Self {
-        Self { lease: Arc::new(Mutex::new(lease)), trimmed: Instant::now() }
+        Self { lease: Arc::new(Mutex::new(lease)), trimmed: Instant::now(), is_changing: false }
+    }
+
+    async fn use_the_log(&mut self) -> Result<(), Fault> {
+        match std::mem::take(&mut self.is_changing) {
+            true => self.execute(&format!("SET checkpoint_threshold = '{LOG_SIZE}'")).await,
+            false => Ok(()),
+        }
     }
 
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Lease) -> T + Send + 'static) -> T {
@@ -46,19 +55,19 @@ impl Connection for DuckDbConnection {
 
     /// DuckDB 1.5 cannot replay many such changes from its log, and then refuses to open the file.
     /// So they bypass the log: a commit that is due a checkpoint goes straight into the file.
-    async fn alter(&mut self, _: &Table, statements: &str) -> Result<(), Fault> {
-        let sql = format!("BEGIN; {statements}; COMMIT");
-        let done =
-            self.execute(&format!("SET checkpoint_threshold = '0B'; {sql}; CHECKPOINT")).await;
-        if done.is_err() {
-            // There may be no transaction left to end.
-            let _ = self.execute("ROLLBACK").await;
-        }
-        done.and(self.execute(&format!("SET checkpoint_threshold = '{LOG_SIZE}'")).await)
+    async fn begin_change(&mut self, _: &Table, statements: &str) -> Result<(), Fault> {
+        self.is_changing = true;
+        self.execute(&format!("SET checkpoint_threshold = '0B'; BEGIN; {statements}")).await
+    }
+
+    async fn roll_back(&mut self) -> Result<(), Fault> {
+        let done = self.execute("ROLLBACK").await;
+        self.use_the_log().await.and(done)
     }
 
     async fn commit(&mut self) -> Result<(), Fault> {
-        self.execute("COMMIT").await?;
+        self.execute(if self.is_changing { "COMMIT; CHECKPOINT" } else { "COMMIT" }).await?;
+        self.use_the_log().await?;
         if self.trimmed.elapsed() >= TRIM_INTERVAL {
             self.trimmed = Instant::now();
             // The rows are in, so nothing that goes wrong here may count against them.
@@ -86,7 +95,11 @@ impl Connection for DuckDbConnection {
             .await
     }
 
-    async fn close(self: Box<Self>) {
+    async fn close(mut self: Box<Self>) {
+        if self.is_changing {
+            // Other sinks may keep the file open, and share its settings.
+            let _already_broken = self.roll_back().await;
+        }
         // Closing the file folds its log into it.
         blocking(move || drop(self)).await;
     }

@@ -131,6 +131,9 @@ fn attend(client: Arc<BaseProducer<Reports>>, timeout: Seconds) {
         let mut tracker = reports.tracker();
         let progress = tracker.progress();
         if progress != seen || progress.is_none() {
+            if seen.is_some() && !tracker.is_broken() {
+                reports.health.progress();
+            }
             (seen, since) = (progress, Instant::now());
         } else if let Err(refusal) = reports.health.admitted() {
             tracker.abandon(refusal);

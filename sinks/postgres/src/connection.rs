@@ -16,6 +16,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
+use crate::dial::Connected;
 use crate::probe::Probe;
 use crate::url::Address;
 use crate::{defaults, errors};
@@ -86,14 +87,14 @@ impl Drop for PostgresConnection {
 #[async_trait]
 impl Database for Postgres {
     async fn connect(&self, link: &Link) -> Result<Box<dyn Connection>> {
-        let (address, server) = (&self.address, self.address.server());
-        let (client, driving) = address.connect().await?;
+        let Connected { client, driver: driving, address } = self.address.connect().await?;
+        let server = address.server();
         let set_up = async {
             client.batch_execute(SESSION).await?;
-            Probe::new(address, &client, self.deadline, link).await
+            Probe::new(&address, &client, self.deadline, link).await
         };
         let driver = driving.abort_handle();
-        let probe = address.in_time(set_up).await.inspect_err(|_| driver.abort())?;
+        let probe = address.in_time(&server, set_up).await.inspect_err(|_| driver.abort())?;
         let probe = probe.map_err(|error| errors::fault(&server, &error))?;
         let link = link.clone();
         let watcher = tokio::spawn(async move {
@@ -172,10 +173,10 @@ impl Connection for PostgresConnection {
         self.answer(false, self.client.batch_execute(sql)).await
     }
 
-    async fn alter(&mut self, table: &Table, statements: &str) -> Result<(), Fault> {
+    async fn begin_change(&mut self, table: &Table, statements: &str) -> Result<(), Fault> {
         let mut first = String::new();
         loop {
-            let sql = format!("BEGIN; {first} {LOCK_TIMEOUT}; {statements}; COMMIT");
+            let sql = format!("BEGIN; {first} {LOCK_TIMEOUT}; {statements}");
             let done = self.answer(true, self.client.batch_execute(&sql)).await;
             let is_locked = |refusal: DbError| *refusal.code() == SqlState::LOCK_NOT_AVAILABLE;
             if !(done.is_err() && self.take_refusal().is_some_and(is_locked)) {

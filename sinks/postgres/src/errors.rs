@@ -20,9 +20,6 @@ pub fn on_connecting(server: &Server, error: &tokio_postgres::Error) -> Error {
         return if may_pass(refusal) { Error::connection(message) } else { Error::fatal(message) };
     }
     let Some(cause) = error.source() else { return lost(server, error) };
-    if let Some(own) = cause.downcast_ref::<Error>() {
-        return own.clone();
-    }
     match (cause.downcast_ref::<io::Error>(), &*cause.to_string()) {
         (Some(io), _) if io.kind() == io::ErrorKind::InvalidData => broken(server, io),
         (Some(io), _) => {
@@ -78,6 +75,10 @@ fn may_pass(refusal: &DbError) -> bool {
 fn lost(server: &Server, error: &tokio_postgres::Error) -> Error {
     match error.source().and_then(|cause| cause.downcast_ref()) {
         Some(io) => broken(server, io),
-        None => Error::connection(format!("lost the connection to {server}")),
+        None => closed(server),
     }
+}
+
+pub fn closed(server: &Server) -> Error {
+    Error::connection(format!("lost the connection to {server}"))
 }

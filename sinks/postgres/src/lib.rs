@@ -4,6 +4,7 @@ mod connection;
 mod defaults;
 mod dial;
 mod errors;
+mod password_file;
 mod probe;
 mod tls;
 mod url;

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
+use crate::dial::Connected;
 use crate::url::Address;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
@@ -86,7 +87,9 @@ impl Probe {
     /// Also ends a session that has not moved since `last`, which would otherwise keep its locks.
     async fn look(&self, last: &Activity) -> Activity {
         // A refusal, such as for too many connections, says nothing of the first connection.
-        let Ok((client, _driver)) = self.address.connect().await else { return Activity::Unknown };
+        let Ok(Connected { client, .. }) = self.address.connect().await else {
+            return Activity::Unknown;
+        };
         let Ok(activity) = self.activity(&client).await else { return Activity::Unknown };
         if matches!(activity, Activity::Listening(..)) && activity == *last {
             let (pid, started) = &self.backend;

@@ -1,65 +1,39 @@
-//! Lets the Postgres client speak TLS through rustls.
+//! The TLS settings of a connection.
 
-use std::convert::Infallible;
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
-use faucet_common_net::Tls;
-use futures_util::future::BoxFuture;
+use faucet_core::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, SignatureScheme};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_postgres::Socket;
-use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
-use tokio_rustls::TlsConnector;
+use tokio_postgres::config::ChannelBinding;
+use tokio_postgres_rustls::MakeRustlsConnect;
 
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
+use crate::url::Address;
 
-pub struct Connector(pub Tls);
-
-pub struct Handshake {
-    tls: Tls,
-    host: String,
-}
-
-pub struct Stream(tokio_rustls::client::TlsStream<Socket>);
-
-impl MakeTlsConnect<Socket> for Connector {
-    type Stream = Stream;
-    type TlsConnect = Handshake;
-    type Error = Infallible;
-
-    fn make_tls_connect(&mut self, host: &str) -> Result<Handshake, Infallible> {
-        Ok(Handshake { tls: self.0.clone(), host: host.to_owned() })
+pub fn connector(address: &Address) -> Result<MakeRustlsConnect> {
+    let mut config = address.tls.client_config()?;
+    config.alpn_protocols = vec![b"postgresql".to_vec()];
+    config.enable_sni = address.sends_host_name;
+    if !address.tls.enabled {
+        let anyone = Anyone {
+            algorithms: config.crypto_provider().signature_verification_algorithms,
+            needs_proof: address.config.get_channel_binding() == ChannelBinding::Require,
+        };
+        config.dangerous().set_certificate_verifier(Arc::new(anyone));
     }
-}
-
-impl TlsConnect<Socket> for Handshake {
-    type Stream = Stream;
-    type Error = AnyError;
-    type Future = BoxFuture<'static, Result<Stream, AnyError>>;
-
-    fn connect(self, socket: Socket) -> Self::Future {
-        Box::pin(async move {
-            let mut config = self.tls.client_config()?;
-            config.alpn_protocols = vec![b"postgresql".to_vec()];
-            if !self.tls.enabled {
-                let algorithms = config.crypto_provider().signature_verification_algorithms;
-                let anyone = Anyone(algorithms.supported_schemes());
-                config.dangerous().set_certificate_verifier(Arc::new(anyone));
-            }
-            let name = ServerName::try_from(self.host)?;
-            Ok(Stream(TlsConnector::from(Arc::new(config)).connect(name, socket).await?))
-        })
-    }
+    Ok(MakeRustlsConnect::new(config))
 }
 
 /// For `sslmode=prefer`, which would as soon use no TLS at all: it only keeps out eavesdroppers.
 #[derive(Debug)]
-struct Anyone(Vec<SignatureScheme>);
+struct Anyone {
+    algorithms: WebPkiSupportedAlgorithms,
+    /// Channel binding vouches for the certificate, which is of use only if the server shows that
+    /// it has the key. Otherwise that is not asked, since rustls cannot read old certificates.
+    needs_proof: bool,
+}
 
 impl ServerCertVerifier for Anyone {
     fn verify_server_cert(
@@ -75,11 +49,14 @@ impl ServerCertVerifier for Anyone {
 
     fn verify_tls12_signature(
         &self,
-        _message: &[u8],
-        _certificate: &CertificateDer<'_>,
-        _signature: &DigitallySignedStruct,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
+        match self.needs_proof {
+            true => verify_tls12_signature(message, certificate, signature, &self.algorithms),
+            false => Ok(HandshakeSignatureValid::assertion()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -88,44 +65,13 @@ impl ServerCertVerifier for Anyone {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.verify_tls12_signature(message, certificate, signature)
+        match self.needs_proof {
+            true => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+            false => Ok(HandshakeSignatureValid::assertion()),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.clone()
-    }
-}
-
-impl TlsStream for Stream {
-    fn channel_binding(&self) -> ChannelBinding {
-        ChannelBinding::none()
-    }
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        self.algorithms.supported_schemes()
     }
 }
