@@ -12,8 +12,9 @@ macro_rules! connectors {
     )*};
 }
 
-/// The sources, sinks and transforms of this build.
+/// The sources, sinks and transforms of this build. It also installs its body formats.
 pub fn registry() -> Registry {
+    faucet_common_codecs::install();
     let mut registry = Registry::default();
     registry.transforms.extend_from_slice(faucet_transforms::DESCRIPTORS);
     connectors! { registry.sources, registry.absent_sources;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::{Limits, Seconds};
 use crate::record::{Decoding, ValueFormat};
-use crate::{Check, Record, Rejected, Row};
+use crate::{Check, Checkup, Record, Rejected, Row};
 
 // Sources flatten it into their config.
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -49,8 +49,8 @@ impl Bounds {
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Reading {
-    /// How a body is read when a step or sink looks inside it, after a gzip or deflate
-    /// `content_encoding` is undone. Text and bytes are the field `data` to steps and tables.
+    /// How a body is read when a step or sink looks inside it, after the compression that its
+    /// labels name is undone. Text and bytes are the field `data` to steps and tables.
     pub value_format: ValueFormat,
     /// What to do with a body that is not in `value_format`. While unset it is a row error.
     pub on_decode_error: Option<OnDecodeError>,
@@ -76,13 +76,42 @@ impl Reading {
                 "skip discards messages that cannot be decoded, without a dead letter",
             );
         }
+        let Some(schema) = self.value_format.schema() else { return };
+        schema.check(check);
+        let Some(avro) = schema.registry() else { return };
+        if avro.schema_file.is_some() || avro.subject.is_some() {
+            let problem =
+                "each body names its own schema in the registry; remove schema_file and subject";
+            check.error("value_format", problem);
+        }
+        // Both act as a message arrives, which is before its schema is fetched.
+        if self.include_metadata {
+            let problem = "it cannot go with a schema registry; copy metadata with a set step, as in key: \"{{ @key }}\"";
+            check.error("include_metadata", problem);
+        }
+        if self.on_decode_error.is_some() {
+            let problem = "it cannot go with a schema registry; use resilience.poison.action";
+            check.error("on_decode_error", problem);
+        }
+    }
+
+    /// Adds the schema registry, if there is one, to the checks of `faucet doctor`.
+    pub async fn examine(&self, checkup: &mut Checkup) {
+        if let Some(schema) = self.value_format.schema() {
+            schema.examine(checkup).await;
+        }
     }
 
     /// The row for a message, or `None` if it is to be skipped. `metadata` names the fields
     /// that `include_metadata` adds.
     #[inline]
     pub fn row(&self, record: Record, metadata: &[&str]) -> Option<Row> {
-        let strict = matches!(self.value_format, ValueFormat::Json | ValueFormat::String);
+        let strict = match self.value_format {
+            ValueFormat::Auto | ValueFormat::Bytes => false,
+            // The engine checks these, once it has their schemas.
+            ValueFormat::Avro(schema) => schema.registry().is_none(),
+            _ => true,
+        };
         let error = if self.include_metadata {
             match record.view().with_metadata_fields(metadata) {
                 Ok(wrapped) => return Some(Ok(wrapped)),
@@ -101,6 +130,10 @@ impl Reading {
 
     /// [`Self::row`] for a message that was first read under other settings.
     pub fn reread(&self, message: &Record, limits: &Limits, metadata: &[&str]) -> Option<Row> {
+        // The user has put JSON in the place of its body.
+        if message.body_format().is_none() {
+            return self.row(message.clone(), metadata);
+        }
         let (body, position) = (message.payload().clone(), message.position.clone());
         let decoding = Decoding::new(self.value_format, limits);
         self.row(Record::from_body(body, decoding, message.metadata().clone(), position), metadata)

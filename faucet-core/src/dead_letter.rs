@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::policy::Limits;
-use crate::record::{Decoding, Message, Metadata, Position, Text, ValueFormat};
+use crate::record::{Decoding, Form, Message, Metadata, Position, Text, ValueFormat};
 use crate::{ErrorKind, Record, RowError, json};
 
 const VERSION: u32 = 1;
@@ -55,6 +55,9 @@ pub struct Envelope {
     /// Present when the record was a body as it arrived.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body: Option<Body>,
+    /// Present when a step or `include_metadata` had made the record of a body.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Option<Form>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
     pub v: u32,
@@ -62,6 +65,7 @@ pub struct Envelope {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Body {
+    #[serde(with = "crate::codec::stored_format")]
     pub format: ValueFormat,
     /// The exact bytes, unless they are the text of `payload`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -98,6 +102,8 @@ impl Envelope {
             error,
             body,
             payload: serde_json::from_slice(&payload).expect("a decoded payload is valid JSON"),
+            form: Some(record.form())
+                .filter(|form| !matches!(form, Form::Json | Form::Body { .. })),
             place,
             pipeline: pipeline.to_owned(),
             attempts,
@@ -161,7 +167,9 @@ impl Envelope {
         let payload = json::Json::trusted(self.payload.get().as_bytes()).one_line().into_owned();
         let metadata = self.message.map_or(Metadata::None, Metadata::from);
         match self.body {
-            None => Record::from_json(payload, self.position).with_metadata(metadata),
+            None => Record::from_json(payload, self.position)
+                .with_metadata(metadata)
+                .with_form(self.form.unwrap_or(Form::Json)),
             Some(Body { format, bytes, .. }) => {
                 let body = bytes.map_or_else(|| payload.into(), |bytes| bytes.0);
                 Record::from_body(body, Decoding::new(format, limits), metadata, self.position)

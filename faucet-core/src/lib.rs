@@ -4,6 +4,7 @@
 //! [`Sink`]. A [`Pipeline`] joins them, and its engine owns batching, retries, dead letters,
 //! acknowledgements, shutdown and metrics.
 
+pub mod codec;
 pub mod consume;
 pub mod dead_letter;
 pub mod iso_8601;

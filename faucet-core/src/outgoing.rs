@@ -7,10 +7,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::codec::{self, AvroSchema, Compression, ProtobufSchema, Relabel, Schema};
 use crate::json::Json;
-use crate::record::{Decoded, Message, Properties, Text, View};
+use crate::record::{Decoded, Header, Message, Origin, Properties, Table, Text, ValueFormat, View};
 use crate::template::ValueTemplate;
-use crate::{Check, ErrorKind, Path, RowError};
+use crate::{Check, Checkup, Error, ErrorKind, Path, Result, RowError};
 
 /// Headers that steer or describe one delivery, and would mislead on the next.
 const PER_DELIVERY_HEADERS: [&str; 5] =
@@ -28,62 +29,132 @@ pub enum BodyFormat {
     /// The bytes that base64 text stands for.
     #[serde(alias = "raw")]
     Bytes,
+    /// The value as MessagePack.
+    Msgpack,
+    /// The value as one type of Protobuf message.
+    Protobuf(
+        #[serde(deserialize_with = "Schema::from_protobuf")]
+        #[schemars(with = "ProtobufSchema")]
+        Schema,
+    ),
+    /// The value as one Avro datum.
+    Avro(
+        #[serde(deserialize_with = "Schema::from_avro")]
+        #[schemars(with = "AvroSchema")]
+        Schema,
+    ),
 }
 
-/// A message body, and its content type unless it is the source's body byte for byte.
+impl From<BodyFormat> for ValueFormat {
+    #[inline]
+    fn from(format: BodyFormat) -> Self {
+        match format {
+            BodyFormat::Json => Self::Json,
+            BodyFormat::String => Self::String,
+            BodyFormat::Bytes => Self::Bytes,
+            BodyFormat::Msgpack => Self::Msgpack,
+            BodyFormat::Protobuf(schema) => Self::Protobuf(schema),
+            BodyFormat::Avro(schema) => Self::Avro(schema),
+        }
+    }
+}
+
+/// What a sink asks of a body. By default it leaves as it came.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct BodyShape<'s> {
+    pub format: Option<BodyFormat>,
+    pub field: Option<&'s Path>,
+    pub compression: Option<Compression>,
+    /// The registry's id of the schema to write, where that differs from one record to the next.
+    pub schema_id: Option<u32>,
+}
+
+/// A message body, and how its labels change unless it is the source's body byte for byte.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Body<'a> {
     pub bytes: Cow<'a, [u8]>,
-    pub content_type: Option<&'static str>,
+    pub relabel: Option<Relabel>,
 }
 
 impl<'a> Body<'a> {
     #[inline]
-    pub fn new(
-        view: &'a View<'_>,
-        format: Option<BodyFormat>,
-        field: Option<&Path>,
-    ) -> Result<Self, RowError> {
-        let record = view.record();
-        if let Some(path) = field {
-            let missing =
-                || unfit(format!("the record has no {:?}, which value_field names", path.as_str()));
-            let value = path.find(view)?.ok_or_else(missing)?.into_json();
-            return Self::from_json(value, format.unwrap_or(BodyFormat::Json));
-        }
-        let Some(format) = format else {
-            let content_type =
-                record.body_format().is_none().then_some(BodyFormat::Json.content_type());
-            return Ok(Self { bytes: Cow::Borrowed(record.payload()), content_type });
-        };
-        let bytes = match (view.decoded()?, format) {
-            // JSON that arrived as a body is bytes already, not base64 text.
-            (Decoded::Json(text), BodyFormat::Bytes) if record.body_format().is_some() => {
-                Cow::Borrowed(&**text)
+    pub fn new(view: &'a View<'_>, shape: BodyShape<'_>) -> Result<Self, RowError> {
+        let (record, compression) = (view.record(), shape.compression);
+        let payload = record.payload();
+        let body = match (shape.field, shape.format.map(ValueFormat::from)) {
+            (None, None) => match (record.decoding(), record.form().style(), compression) {
+                (Some(_), _, None) => return Ok(Self { bytes: payload[..].into(), relabel: None }),
+                (Some(decoding), _, Some(compression)) => {
+                    return codec::recompress(payload, decoding, view.message()?, compression);
+                }
+                (None, Some(style), _) => {
+                    let value = Json::trusted(payload);
+                    return codec::write_back(value, style, view.message()?, compression);
+                }
+                (None, None, _) => Self::labelled(payload[..].into(), ValueFormat::Json),
+            },
+            (None, Some(format)) => Self::of_record(view, format, shape.schema_id)?,
+            (Some(path), format) => {
+                let name = path.as_str();
+                let missing =
+                    || unfit(format!("the record has no {name:?}, which value_field names"));
+                let value = path.find(view)?.ok_or_else(missing)?.into_json();
+                Self::from_json(value, format.unwrap_or(ValueFormat::Json), shape.schema_id)?
             }
-            (Decoded::Json(text), _) => return Self::from_json(Cow::Borrowed(text), format),
-            (Decoded::Text(text), BodyFormat::String | BodyFormat::Bytes) => text.as_bytes().into(),
-            (Decoded::Bytes(bytes), BodyFormat::Bytes) => Cow::Borrowed(&**bytes),
-            (Decoded::Bytes(bytes), BodyFormat::String) => {
+        };
+        match compression {
+            None => Ok(body),
+            Some(_) => Ok(codec::compress(body, compression, view.message()?)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn labelled(bytes: Cow<'a, [u8]>, format: ValueFormat) -> Self {
+        Self { bytes, relabel: Some(Relabel::to(format.content_type())) }
+    }
+
+    fn of_record(
+        view: &'a View<'_>,
+        format: ValueFormat,
+        schema_id: Option<u32>,
+    ) -> Result<Self, RowError> {
+        let bytes = match (view.decoded()?, format) {
+            // What arrived as a body is bytes already, not base64 text.
+            (Decoded::Json(text), ValueFormat::Bytes) if view.record().body_format().is_some() => {
+                view.expanded().unwrap_or(Cow::Borrowed(text))
+            }
+            (Decoded::Json(text), _) => {
+                return Self::from_json(Cow::Borrowed(text), format, schema_id);
+            }
+            (Decoded::Text(text), ValueFormat::String | ValueFormat::Bytes) => {
+                text.as_bytes().into()
+            }
+            (Decoded::Bytes(bytes), ValueFormat::Bytes) => Cow::Borrowed(&**bytes),
+            (Decoded::Bytes(bytes), ValueFormat::String) => {
                 BASE64_STANDARD.encode(bytes).into_bytes().into()
             }
-            (other, BodyFormat::Json) => {
+            (other, ValueFormat::Json) => {
                 let mut text = Vec::new();
                 other.write_json(&mut text);
                 text.into()
             }
+            _ => codec::encode(view.fields()?, format, schema_id)?.into(),
         };
-        Ok(Self { bytes, content_type: Some(format.content_type()) })
+        Ok(Self::labelled(bytes, format))
     }
 
-    fn from_json(value: Cow<'a, [u8]>, format: BodyFormat) -> Result<Self, RowError> {
+    fn from_json(
+        value: Cow<'a, [u8]>,
+        format: ValueFormat,
+        schema_id: Option<u32>,
+    ) -> Result<Self, RowError> {
         let text = || Json::trusted(&value).as_str();
         let bytes = match format {
-            BodyFormat::Json => value,
-            BodyFormat::String => {
+            ValueFormat::Json => value,
+            ValueFormat::String => {
                 text().map(|text| text.into_owned().into_bytes()).map_or(value, Cow::Owned)
             }
-            BodyFormat::Bytes => {
+            ValueFormat::Bytes => {
                 let bytes = text().and_then(|text| BASE64_STANDARD.decode(&*text).ok());
                 bytes
                     .ok_or_else(|| {
@@ -91,18 +162,9 @@ impl<'a> Body<'a> {
                     })?
                     .into()
             }
+            _ => codec::encode(Json::trusted(&value), format, schema_id)?.into(),
         };
-        Ok(Self { bytes, content_type: Some(format.content_type()) })
-    }
-}
-
-impl BodyFormat {
-    fn content_type(self) -> &'static str {
-        match self {
-            Self::Json => "application/json",
-            Self::String => "text/plain",
-            Self::Bytes => "application/octet-stream",
-        }
+        Ok(Self::labelled(bytes, format))
     }
 }
 
@@ -115,7 +177,8 @@ fn unfit(message: impl Into<String>) -> RowError {
 #[serde(default)]
 pub struct MessageShape {
     /// How the body is encoded, which also sets the content type. While unset, a broker message
-    /// that no step changed goes out byte for byte, and any other record as JSON.
+    /// that no step changed goes out byte for byte, an edited one in the format that it came in,
+    /// and any other record as JSON.
     pub value_format: Option<BodyFormat>,
     /// Send this field as the body, in place of the whole record.
     pub value_field: Option<Path>,
@@ -126,7 +189,7 @@ pub struct MessageShape {
     /// `user_id`. Null clears one.
     pub properties: IndexMap<String, ValueTemplate>,
     /// Keep a source message's own properties and headers, less `user_id`, `CC`, `BCC`, the
-    /// broker's per-delivery headers, and `content_encoding` once the body is re-encoded.
+    /// broker's per-delivery headers, and labels that no longer hold for the body.
     pub preserve_metadata: bool,
 }
 
@@ -151,30 +214,75 @@ impl MessageShape {
                 check.error(&format!("properties.{name}"), problem);
             }
         }
+        if let Some(schema) = self.schema() {
+            schema.check(check);
+            if schema.registry().is_some_and(|avro| avro.subject.is_none()) {
+                check.error("value_format", "a sink with a schema registry needs a subject");
+            }
+        }
+    }
+
+    /// For a sink that compresses each body.
+    pub fn check_compression(&self, check: &mut Check) {
+        if self.properties.contains_key("content_encoding") {
+            check.error("properties.content_encoding", "compression sets it; keep one of them");
+        }
+    }
+
+    fn schema(&self) -> Option<Schema> {
+        ValueFormat::from(self.value_format?).schema()
+    }
+
+    /// Asks the registry, if there is one, for the schema to write. A sink calls it as it opens.
+    pub async fn prepare(&self) -> Result<()> {
+        let Some(schema) = self.schema() else { return Ok(()) };
+        schema.codec().map_err(Error::config)?.prepare_writing(None).await.map(drop)
+    }
+
+    /// Adds the schema registry, if there is one, to the checks of `faucet doctor`.
+    pub async fn examine(&self, checkup: &mut Checkup) {
+        if let Some(schema) = self.schema() {
+            schema.examine(checkup).await;
+        }
     }
 
     #[inline]
-    pub fn body<'a>(&self, view: &'a View<'_>) -> Result<Body<'a>, RowError> {
-        Body::new(view, self.value_format, self.value_field.as_ref())
+    pub fn body<'a>(
+        &self,
+        view: &'a View<'_>,
+        compression: Option<Compression>,
+    ) -> Result<Body<'a>, RowError> {
+        // A label of the user's own would hide the compression that an edited body got back.
+        let is_relabelled = !self.properties.is_empty()
+            && view.record().form().style().is_some()
+            && self.properties.contains_key("content_encoding");
+        let compression = compression.or(is_relabelled.then_some(Compression::None));
+        let (format, field) = (self.value_format, self.value_field.as_ref());
+        Body::new(view, BodyShape { format, field, compression, schema_id: None })
     }
 
     /// The properties and headers to send with `body`. The exchange and key are the source's.
     pub fn message(&self, view: &View<'_>, body: &Body<'_>) -> Result<Message, RowError> {
-        let source = if self.preserve_metadata { view.message()? } else { None };
-        let mut message = source.cloned().unwrap_or_default();
+        let mut message = match (self.preserve_metadata, body.relabel) {
+            (true, _) => view.message()?.cloned().unwrap_or_default(),
+            (false, Some(relabel)) if !relabel.replaces => Relabel::labels_alone(view.message()?),
+            (false, _) => Message::default(),
+        };
         message.properties.user_id = None;
         if let Some(headers) = &mut message.headers {
             let count = headers.0.len();
             headers
                 .0
                 .retain(|(name, _)| !PER_DELIVERY_HEADERS.iter().any(|dropped| name == *dropped));
+            if count > 1 && matches!(*view.record().position.origin, Origin::Topic { .. }) {
+                gather_repeats(headers);
+            }
             if count > 0 && headers.0.is_empty() {
                 message.headers = None;
             }
         }
-        if let Some(content_type) = body.content_type {
-            message.properties.content_type = Some(Text::from_static(content_type));
-            message.properties.content_encoding = None;
+        if let Some(relabel) = body.relabel {
+            relabel.apply(&mut message);
         }
         for (name, value) in &self.headers {
             let value = value
@@ -192,6 +300,16 @@ impl MessageShape {
     }
 }
 
+/// Kafka lets a header repeat, and a reader of an AMQP table keeps one value of a name.
+fn gather_repeats(headers: &mut Table) {
+    let mut by_name = IndexMap::<_, Vec<_>>::with_capacity(headers.0.len());
+    headers.0.drain(..).for_each(|(name, value)| by_name.entry(name).or_default().push(value));
+    headers.0.extend(by_name.into_iter().map(|(name, values)| match <[_; 1]>::try_from(values) {
+        Ok([value]) => (name, value),
+        Err(values) => (name, Header::Array(values)),
+    }));
+}
+
 fn within(what: &str, name: &str, error: RowError) -> RowError {
     error.at(format_args!("{what} {name:?}"))
 }
@@ -203,12 +321,12 @@ mod tests {
     use super::*;
     use crate::Record;
     use crate::policy::Limits;
-    use crate::record::{Decoding, Header, Position, ValueFormat};
+    use crate::record::{Decoding, Position};
 
     fn shaped(config: serde_json::Value, record: &Record) -> (Vec<u8>, Message) {
         let shape: MessageShape = serde_json::from_value(config).unwrap();
         let view = record.view();
-        let body = shape.body(&view).unwrap();
+        let body = shape.body(&view, None).unwrap();
         (body.bytes.to_vec(), shape.message(&view, &body).unwrap())
     }
 

@@ -6,11 +6,13 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json_path::{JsonPath, PathElement};
 
 use crate::RowError;
+use crate::codec::undecodable;
 use crate::json::{Json, Kind};
-use crate::record::{Decoded, Header, View};
+use crate::record::{Decoded, Form, Header, Table, View};
 
 /// A path: `a.b[0]`, `$.a.b`, `/a/b`, or `@routing_key` for metadata.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -24,8 +26,8 @@ pub struct Path {
 #[derive(Debug, Clone)]
 enum Target {
     Payload(Vec<Segment>),
-    /// A JSONPath with wildcards, filters or the like.
-    Query(JsonPath),
+    /// A JSONPath with wildcards, filters or the like, and the names in it.
+    Query(JsonPath, Vec<String>),
     Metadata,
 }
 
@@ -47,10 +49,34 @@ impl Segment {
 
     pub fn descend<'a>(&self, value: Json<'a>) -> Option<Json<'a>> {
         match (self, value.kind()) {
-            (Self::Key(key), Kind::Object) => value.get(key),
+            (Self::Key(key), Kind::Object) => {
+                value.get(key).or_else(|| Some(variant(value, key)?.1))
+            }
             _ => value.elements().nth(self.index()?),
         }
     }
+}
+
+/// Whether two names differ at most in letter case and in the space around them.
+#[inline]
+pub fn is_variant(a: &[u8], b: &[u8]) -> bool {
+    fn folded(name: &str) -> impl Iterator<Item = char> {
+        name.trim().chars().flat_map(char::to_lowercase)
+    }
+    if a.is_ascii() && b.is_ascii() {
+        return a.trim_ascii().eq_ignore_ascii_case(b.trim_ascii());
+    }
+    matches!((str::from_utf8(a), str::from_utf8(b)), (Ok(a), Ok(b)) if folded(a).eq(folded(b)))
+}
+
+/// The key and value of an object's one field whose name is a variant of `name`.
+fn variant<'a>(object: Json<'a>, name: &str) -> Option<(Cow<'a, str>, Json<'a>)> {
+    let named = object.members().filter_map(|(key, value)| Some((key.as_str()?, value)));
+    only(named.filter(|(key, _)| is_variant(key.as_bytes(), name.as_bytes())))
+}
+
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
 }
 
 /// What a path found.
@@ -96,7 +122,7 @@ impl Path {
     pub fn segments(&self) -> Option<&[Segment]> {
         match &self.target {
             Target::Payload(segments) => Some(segments),
-            Target::Query(_) | Target::Metadata => None,
+            Target::Query(..) | Target::Metadata => None,
         }
     }
 
@@ -105,34 +131,77 @@ impl Path {
         matches!(self.segments(), Some([Segment::Key(key)]) if *key == self.text)
     }
 
-    /// The segments that it means in `payload`, whether or not a value is there. `None` for
-    /// metadata, and for a query with no match.
+    /// The names in a query, as far as its text tells. Nothing for any other path.
+    pub fn query_names(&self) -> &[String] {
+        if let Target::Query(_, names) = &self.target { names } else { &[] }
+    }
+
+    /// The segments of the value that it finds in `payload`, with the keys spelled as they are there.
     pub fn resolve(&self, payload: Json<'_>) -> Option<Cow<'_, [Segment]>> {
-        if !self.is_field() && payload.get(&self.text).is_some() {
-            return Some(vec![Segment::Key(self.text.clone())].into());
+        let flat = |key: &str| vec![Segment::Key(key.to_owned())];
+        if payload.get(&self.text).is_some() {
+            return Some(flat(&self.text).into());
         }
-        match &self.target {
-            Target::Payload(segments) => Some(segments.into()),
-            Target::Query(query) => matches(query, payload, 1).pop().map(Into::into),
-            Target::Metadata => None,
-        }
+        let nested = match &self.target {
+            Target::Payload(segments) => as_spelled(segments, payload),
+            Target::Query(query, names) => {
+                as_spelled(&matches(query, names, payload, 1).pop()?, payload)
+            }
+            Target::Metadata => return None,
+        };
+        nested.or_else(|| Some(flat(&variant(payload, &self.text)?.0))).map(Into::into)
     }
 
     /// The segments of every match of a query. Nothing for any other path.
     pub fn matches(&self, payload: Json<'_>) -> Vec<Vec<Segment>> {
         match &self.target {
-            Target::Query(query) => matches(query, payload, usize::MAX),
+            Target::Query(query, names) => matches(query, names, payload, usize::MAX),
             Target::Payload(_) | Target::Metadata => Vec::new(),
         }
     }
 
     /// The value in `payload`, metadata aside.
     pub fn find_in<'a>(&self, payload: Json<'a>) -> Option<Json<'a>> {
-        self.resolve(payload)?.iter().try_fold(payload, |value, segment| segment.descend(value))
+        let walk = |segments: &[Segment]| {
+            segments.iter().try_fold(payload, |value, segment| segment.descend(value))
+        };
+        match &self.target {
+            Target::Payload(segments) if self.is_field() => walk(segments),
+            Target::Payload(segments) => (payload.get(&self.text))
+                .or_else(|| walk(segments))
+                .or_else(|| Some(variant(payload, &self.text)?.1)),
+            Target::Query(..) | Target::Metadata => walk(&self.resolve(payload)?),
+        }
+    }
+
+    /// Fails if it names a field of a body that could not be read, which only `data` stands for.
+    #[inline]
+    pub fn ensure_readable(&self, view: &View<'_>) -> Result<(), RowError> {
+        if view.is_unread() { self.ensure_whole_body(view) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn ensure_whole_body(&self, view: &View<'_>) -> Result<(), RowError> {
+        let is_data = |segment: &Segment| matches!(segment, Segment::Key(key) if is_variant(key.as_bytes(), b"data"));
+        match (self.segments(), view.record().form()) {
+            (Some([]), _) => Ok(()),
+            (Some([only]), _) if is_data(only) => Ok(()),
+            (_, Form::Body { .. }) => view.fields().map(drop),
+            (Some([first, ..]), _) if !is_data(first) => Ok(()),
+            // An earlier step may have made fields of it.
+            _ => match view.json()?.get("data").and_then(Json::as_str) {
+                None => Ok(()),
+                Some(text) => Err(undecodable(match Json::parse(text.as_bytes()) {
+                    Err(invalid) => format!("the body is {}", invalid.explain(text.as_bytes())),
+                    Ok(_) => "the body is text, so it has no fields".to_owned(),
+                })),
+            },
+        }
     }
 
     pub fn find<'v>(&self, view: &'v View<'_>) -> Result<Option<Found<'v>>, RowError> {
         let Some(name) = self.metadata_name() else {
+            self.ensure_readable(view)?;
             return Ok(self.find_in(view.json()?).map(Found::Payload));
         };
         if let Ok(Decoded::Json(payload)) = view.decoded()
@@ -150,30 +219,97 @@ impl Path {
     }
 }
 
-/// A header spelled exactly so, else a dotted path into nested ones: `x-death[0].queue`.
-fn find_header(headers: &crate::record::Table, name: &str) -> Option<Header> {
-    if let Some(value) = headers.get(name) {
+/// A header of that name, else a dotted path into nested ones: `x-death[0].queue`.
+fn find_header(headers: &Table, name: &str) -> Option<Header> {
+    fn field<'t>(table: &'t Table, name: &str) -> Option<&'t Header> {
+        let variants = table.0.iter().filter(|(own, _)| is_variant(own, name.as_bytes()));
+        table.get(name).or_else(|| Some(&only(variants)?.1))
+    }
+    if let Some(value) = field(headers, name) {
         return Some(value.clone());
     }
     let segments = dotted(name)?;
     let (Segment::Key(first), rest) = segments.split_first()? else { return None };
     let nested =
-        rest.iter().try_fold(headers.get(first)?, |value, segment| match (value, segment) {
-            (Header::Table(table), Segment::Key(key)) => table.get(key),
+        rest.iter().try_fold(field(headers, first)?, |value, segment| match (value, segment) {
+            (Header::Table(table), Segment::Key(key)) => field(table, key),
             (Header::Array(items), _) => items.get(segment.index()?),
             _ => None,
         });
     nested.cloned()
 }
 
-fn matches(query: &JsonPath, payload: Json<'_>, most: usize) -> Vec<Vec<Segment>> {
-    let outline = payload.outline();
+fn as_spelled(segments: &[Segment], mut value: Json<'_>) -> Option<Vec<Segment>> {
+    let step = |segment: &Segment| {
+        let spelled = match segment {
+            Segment::Key(key) if value.kind() == Kind::Object && value.get(key).is_none() => {
+                Segment::Key(variant(value, key)?.0.into_owned())
+            }
+            _ => segment.clone(),
+        };
+        value = spelled.descend(value)?;
+        Some(spelled)
+    };
+    segments.iter().map(step).collect()
+}
+
+fn matches(
+    query: &JsonPath,
+    names: &[String],
+    payload: Json<'_>,
+    most: usize,
+) -> Vec<Vec<Segment>> {
+    let mut outline = payload.outline();
+    let has_variants = respell(&mut outline, names);
     let matches = query.query_located(&outline);
     let segment = |element: &PathElement<'_>| match *element {
         PathElement::Name(key) => Segment::Key(key.to_owned()),
         PathElement::Index(index) => Segment::Index(index),
     };
-    matches.locations().take(most).map(|place| place.iter().map(segment).collect()).collect()
+    let places = matches.locations().take(most).map(|place| place.iter().map(segment).collect());
+    let spelled = |place: Vec<_>| {
+        has_variants.then(|| as_spelled(&place, payload)).flatten().unwrap_or(place)
+    };
+    places.map(spelled).collect()
+}
+
+/// Gives each object that lacks one of a query's names, but has a variant of it, that name. Returns
+/// whether any did.
+fn respell(value: &mut Value, names: &[String]) -> bool {
+    let inside = |any, value: &mut Value| respell(value, names) | any;
+    let fields = match value {
+        Value::Object(fields) => fields,
+        Value::Array(items) => return items.iter_mut().fold(false, inside),
+        _ => return false,
+    };
+    let mut any = fields.values_mut().fold(false, inside);
+    for name in names {
+        let is_stray = |(_, key): &(_, &String)| {
+            is_variant(key.as_bytes(), name.as_bytes()) && !names.contains(key)
+        };
+        let stray = fields.keys().enumerate().find(is_stray).map(|(at, key)| (at, key.clone()));
+        if let Some((place, key)) = stray.filter(|_| !fields.contains_key(name))
+            && let Some(value) = fields.shift_remove(&key)
+        {
+            fields.shift_insert(place, name.clone(), value);
+            any = true;
+        }
+    }
+    any
+}
+
+/// What follows a dot, and what is quoted just inside a bracket or after a comma.
+fn names_in(query: &str) -> Vec<String> {
+    let name = |(at, mark): (usize, &str)| {
+        let rest = query[at + 1..].trim_start();
+        let name = match (mark, rest.chars().next()?) {
+            (".", _) => rest.split(|own: char| !own.is_alphanumeric() && own != '_').next()?,
+            (_, quote @ ('\'' | '"')) => rest[1..].split(quote).next()?,
+            _ => return None,
+        };
+        (!name.is_empty()).then(|| name.to_owned())
+    };
+    query.match_indices(['.', '[', ',']).filter_map(name).collect()
 }
 
 /// Parses `a.b[0]`. Other text is not a dotted path.
@@ -209,7 +345,7 @@ fn json_path(text: &str) -> Result<Target, String> {
     match bracketed(&text[1..]) {
         Some(segments) => Ok(Target::Payload(segments)),
         None => JsonPath::parse(text)
-            .map(Target::Query)
+            .map(|query| Target::Query(query, names_in(text)))
             .map_err(|error| format!("{text:?} is not a valid JSONPath: {error}")),
     }
 }
@@ -298,6 +434,21 @@ mod tests {
         assert_eq!(find("$.user.email").as_deref(), Some("\"y\""));
         assert_eq!(find("@timestamp").as_deref(), Some("3"));
         assert_eq!(find("price [EUR]").as_deref(), Some("4"));
+    }
+
+    #[test]
+    fn name_that_matches_no_key_matches_its_one_variant() {
+        let found = |path: &str, payload: &str| {
+            let found = path.parse::<Path>().unwrap().find_in(Json::trusted(payload.as_bytes()));
+            found.map(|value| value.to_string())
+        };
+        for path in ["user.émail", "/user/émail", "$..émail", "$.*['émail']"] {
+            assert_eq!(found(path, r#"{"User":{" ÉMAIL ":1}}"#).unwrap(), "1", "{path}");
+        }
+        assert_eq!(found("user.id", r#"{"User.ID":1}"#).unwrap(), "1");
+        assert_eq!(found("id", r#"{"ID":1,"id":2,"Id":3}"#).unwrap(), "2");
+        assert_eq!(found("id", r#"{"ID":1,"Id":3}"#), None);
+        assert_eq!(find("@headers.X-Death[0].Queue").as_deref(), Some("\"q\""));
     }
 
     #[test]

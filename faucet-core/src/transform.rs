@@ -2,12 +2,18 @@
 
 use std::fmt::Debug;
 
-use crate::{Check, Record, Result, RowError, Secret};
+use crate::{Check, Error, Record, Result, RowError, Secret};
 
 pub trait Transform: Send + Sync {
     /// Pushes any number of records for one; none means that it was filtered. On an error the
     /// engine discards what was pushed and handles `record` as one failed row.
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError>;
+
+    /// What a record has shown to be wrong with the step's own settings. The engine asks after each
+    /// run of records. It then ends the run, and those records stay at their source.
+    fn mistake(&self) -> Option<Error> {
+        None
+    }
 }
 
 /// A step's settings. The doc comments of the struct and its fields are its manual.

@@ -83,7 +83,8 @@ transform_config!(ExplodeConfig);
 impl Transform for ExplodeConfig {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         let view = record.view();
-        let payload = view.json()?;
+        self.path.ensure_readable(&view)?;
+        let payload = view.fields()?;
         let Some((array, holder)) = locate(&self.path, payload) else {
             return self.without_items(record, out);
         };
@@ -100,7 +101,7 @@ impl Transform for ExplodeConfig {
             };
             bytes += text.len();
             limits::check_output(items.len(), bytes)?;
-            out.push(record.with_json(text));
+            out.push(view.with_json(text));
         }
         Ok(())
     }

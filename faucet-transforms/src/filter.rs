@@ -3,19 +3,20 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faucet_core::json::{self, Composer, Decimal, Json, Kind, Literal};
 use faucet_core::path::Found;
-use faucet_core::{Check, Path, Record, RowError, Transform};
+use faucet_core::record::View;
+use faucet_core::{Check, Error, Path, Record, RowError, Transform};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::edit::check_wildcard;
 use crate::keys::name_of;
-use crate::near_miss::NearMiss;
-use crate::{failed, present};
+use crate::{OnMissing, failed, near_miss, present};
 
 /// Keeps the records for which a condition holds. The others count as filtered.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -29,6 +30,9 @@ pub struct FilterConfig {
     #[serde(default, deserialize_with = "present")]
     #[schemars(skip_serializing_if = "Option::is_none")]
     pub value: Option<Literal>,
+    /// What to do with a record that lacks the path. While unset, `op` decides; but if no record has
+    /// had the path yet and one has a name that is nearly it, the run stops.
+    pub on_missing: Option<OnMissing>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -76,7 +80,10 @@ struct Filter {
     path: Path,
     test: Test,
     keeps: bool,
-    near_miss: NearMiss,
+    on_missing: Option<OnMissing>,
+    /// Some record has had the path, so it is no misspelling.
+    is_proven: AtomicBool,
+    mistake: OnceLock<Error>,
 }
 
 impl FilterConfig {
@@ -88,7 +95,9 @@ impl FilterConfig {
             FilterOp::Exists => self.value.as_ref().is_none_or(|own| own.json().bytes() == b"true"),
             _ => true,
         };
-        Some(Filter { path: self.path.clone(), test, keeps, near_miss: NearMiss::default() })
+        let (is_proven, mistake) = Default::default();
+        let (path, on_missing) = (self.path.clone(), self.on_missing);
+        Some(Filter { path, test, keeps, on_missing, is_proven, mistake })
     }
 
     fn test(&self) -> Result<Test, String> {
@@ -127,19 +136,46 @@ transform_config!(FilterConfig);
 impl Transform for Filter {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         let view = record.view();
-        self.near_miss.watch(std::slice::from_ref(&self.path), &view);
-        let holds = match self.path.find(&view)?.map(Found::into_json) {
-            Some(value) => self.holds(Json::trusted(&value))?,
-            None => false,
+        let passes = match self.path.find(&view)?.map(Found::into_json) {
+            Some(value) => {
+                if !self.is_proven.load(Relaxed) {
+                    self.is_proven.store(true, Relaxed);
+                }
+                self.holds(Json::trusted(&value))? == self.keeps
+            }
+            None => self.passes_without(&view)?,
         };
-        if holds == self.keeps {
+        if passes {
             out.push(record.clone());
         }
         Ok(())
     }
+
+    fn mistake(&self) -> Option<Error> {
+        self.mistake.get().cloned()
+    }
 }
 
 impl Filter {
+    fn passes_without(&self, view: &View<'_>) -> Result<bool, RowError> {
+        let (path, passes) = (&self.path, !self.keeps);
+        match self.on_missing {
+            Some(OnMissing::Passthrough) => return Ok(true),
+            Some(OnMissing::Drop) => return Ok(false),
+            Some(OnMissing::Error) => return Err(failed(format!("\"{path}\" is missing"))),
+            None if self.is_proven.load(Relaxed) => return Ok(passes),
+            None => {}
+        }
+        let Some(meant) = near_miss::suggest(path, view) else { return Ok(passes) };
+        let problem = format!(
+            "no record has had \"{path}\" so far ({}); did you mean \"{meant}\"? If the path is right, set on_missing: {}",
+            view.record().position,
+            if passes { "passthrough" } else { "drop" },
+        );
+        self.mistake.get_or_init(|| Error::fatal(&problem));
+        Err(failed(problem))
+    }
+
     fn holds(&self, value: Json<'_>) -> Result<bool, RowError> {
         // To answer "no" here would filter out a whole file whose numbers are still text.
         let unfit = |needed: &str| {

@@ -39,7 +39,7 @@ transform_config!(FlattenConfig);
 impl Transform for Flatten {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         let view = record.view();
-        let payload = view.json()?;
+        let payload = view.fields()?;
         if !payload.members().any(|(_, value)| has_fields(value)) {
             out.push(record.clone());
             return Ok(());
@@ -53,7 +53,7 @@ impl Transform for Flatten {
         if let Some(key) = repeated(Json::trusted(&flat)) {
             return Err(failed(format!("two fields would both be {key:?}; set another separator")));
         }
-        out.push(record.with_json(flat));
+        out.push(view.with_json(flat));
         Ok(())
     }
 }

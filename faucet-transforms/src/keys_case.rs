@@ -47,10 +47,10 @@ transform_config!(KeysCaseConfig);
 impl Transform for KeyCase {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         let view = record.view();
-        let payload = view.json()?;
+        let payload = view.fields()?;
         let mut text = Vec::with_capacity(payload.bytes().len() + 64);
         let changed = self.write(payload, &mut String::with_capacity(32), &mut text)?;
-        out.push(if changed { record.with_json(text) } else { record.clone() });
+        out.push(if changed { view.with_json(text) } else { record.clone() });
         Ok(())
     }
 }

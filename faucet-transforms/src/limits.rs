@@ -1,6 +1,7 @@
 //! Bounds on what a step makes of one record.
 
 use faucet_core::json::{Invalid, Json, MAX_DEPTH};
+use faucet_core::record::View;
 use faucet_core::{ErrorKind, Record, RowError};
 
 use crate::failed;
@@ -24,13 +25,13 @@ pub fn too_deep() -> RowError {
     failed(format!("the result would be {}", Invalid::TooDeep))
 }
 
-/// `record` with a payload that a step put together, which may nest deeper than its parts did.
+/// The record with a payload that a step put together, which may nest deeper than its parts did.
 #[inline]
-pub fn with_payload(record: &Record, payload: Vec<u8>) -> Result<Record, RowError> {
+pub fn with_payload(view: &View<'_>, payload: Vec<u8>) -> Result<Record, RowError> {
     // Each level takes two brackets, so most payloads are cleared by their length or a count.
     let openers = || memchr::memchr2_iter(b'[', b'{', &payload);
     if payload.len() > 2 * MAX_DEPTH && openers().nth(MAX_DEPTH).is_some() {
         Json::parse(&payload).map_err(|_| too_deep())?;
     }
-    Ok(record.with_json(payload))
+    Ok(view.with_json(payload))
 }

@@ -103,7 +103,7 @@ impl Transform for Project {
         }
         row.end();
         let unchanged = view.json().is_ok_and(|payload| is_same(&text, payload));
-        out.push(if unchanged { record.clone() } else { limits::with_payload(record, text)? });
+        out.push(if unchanged { record.clone() } else { limits::with_payload(&view, text)? });
         Ok(())
     }
 }

@@ -72,8 +72,11 @@ impl Transform for Rename {
 impl Rename {
     /// The new key, if the field stays in the object that holds it.
     fn name_in_place(&self, entry: usize, payload: Json<'_>) -> Option<&str> {
-        let old = self.old.paths()[entry].resolve(payload)?;
-        match (old.split_last()?, self.new.paths()[entry].segments()?.split_last()?) {
+        let path = &self.old.paths()[entry];
+        let old = path.resolve(payload)?;
+        // The record may spell the object's name otherwise than both paths do.
+        let named = path.segments().filter(|named| named.len() == old.len()).unwrap_or(&old);
+        match (named.split_last()?, self.new.paths()[entry].segments()?.split_last()?) {
             ((Segment::Key(_), from), (Segment::Key(name), to)) if from == to => Some(name),
             _ => None,
         }

@@ -6,7 +6,7 @@ use faucet_core::json::Json;
 use faucet_core::path::Found;
 use faucet_core::{Check, Path, Record, RowError, Transform};
 
-use crate::edit::{Edit, Fields, Value};
+use crate::edit::{Edit, Fields, Hidden, Value};
 use crate::failed;
 
 /// The new value as JSON text, `None` to leave the old, or what is wrong with it, worded to
@@ -22,27 +22,39 @@ pub trait Convert: Send + Sync {
 }
 
 pub struct Replace<C> {
-    fields: Fields,
-    into: Option<Fields>,
+    targets: Targets,
     converter: C,
+}
+
+enum Targets {
+    InPlace(Fields),
+    Hidden(Hidden),
+    Into { from: Fields, into: Fields },
 }
 
 impl<C: Convert> Replace<C> {
     pub fn new(fields: &[Path], into: Option<&Path>, converter: C, check: &mut Check) -> Self {
-        let Some(into) = into else {
-            let fields = Fields::to_change(fields.to_vec(), "fields", check);
-            let fields = if C::HIDES { fields.through_arrays() } else { fields };
-            return Self { fields, into: None, converter };
-        };
-        if fields.len() != 1 {
+        if into.is_some() && fields.len() != 1 {
             check.error("into", "into needs exactly one entry in fields");
         }
-        let into = Some(Fields::to_fill(vec![into.clone()], "into", check));
-        Self { fields: Fields::new(fields.to_vec()), into, converter }
+        let targets = match into {
+            None if C::HIDES => Targets::Hidden(Hidden::to_mask(fields, check)),
+            None => Targets::InPlace(Fields::to_change(fields.to_vec(), "fields", check)),
+            Some(into) => Targets::Into {
+                from: Fields::new(fields.to_vec()),
+                into: Fields::to_fill(vec![into.clone()], "into", check),
+            },
+        };
+        Self { targets, converter }
     }
 
-    fn convert(&self, field: usize, value: Json<'_>) -> Result<Option<Cow<'_, [u8]>>, RowError> {
-        let name = self.fields.paths()[field].as_str();
+    fn convert(
+        &self,
+        fields: &Fields,
+        field: usize,
+        value: Json<'_>,
+    ) -> Result<Option<Cow<'_, [u8]>>, RowError> {
+        let name = fields.paths()[field].as_str();
         self.converter.convert(field, value).map_err(|fault| failed(format!("{name:?} {fault}")))
     }
 }
@@ -50,14 +62,18 @@ impl<C: Convert> Replace<C> {
 impl<C: Convert> Transform for Replace<C> {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         let view = record.view();
-        out.push(match &self.into {
-            None => self.fields.update(&view, |field, value| {
-                Ok(self.convert(field, value)?.map_or(Edit::Keep, Edit::Replace))
-            })?,
-            Some(into) => {
-                self.fields.watch(&view);
-                let old = self.fields.paths()[0].find(&view)?.map(Found::into_json);
-                let new = old.map(|old| self.convert(0, Json::trusted(&old))).transpose()?;
+        let in_place = |fields: &Fields| {
+            fields.update(&view, |field, value| {
+                Ok(self.convert(fields, field, value)?.map_or(Edit::Keep, Edit::Replace))
+            })
+        };
+        out.push(match &self.targets {
+            Targets::InPlace(fields) => in_place(fields)?,
+            Targets::Hidden(hidden) => in_place(hidden.fields_of(record))?,
+            Targets::Into { from, into } => {
+                from.watch(&view);
+                let old = from.paths()[0].find(&view)?.map(Found::into_json);
+                let new = old.map(|old| self.convert(from, 0, Json::trusted(&old))).transpose()?;
                 let new = new.flatten().map(Value::Json);
                 into.put(&view, |_| Ok(new.clone()))?
             }

@@ -5,7 +5,7 @@ use faucet_core::{Check, Path, Record, RowError, Transform};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::edit::{Edit, Fields, Value, check_wildcard, is_metadata};
+use crate::edit::{Edit, Fields, Hidden, Value, check_wildcard, is_metadata};
 use crate::failed;
 use crate::keys::is_same;
 
@@ -44,8 +44,8 @@ impl Transform for Select {
         let payload = view.json()?;
         let selected = match (self.fields.pick(&view)?, payload.kind()) {
             (Some(picked), _) if is_same(&picked, payload) => record.clone(),
-            (Some(picked), _) => record.with_json(picked.into_owned()),
-            (None, Kind::Object) => record.with_json("{}"),
+            (Some(picked), _) => view.with_json(picked.into_owned()),
+            (None, Kind::Object) => view.with_json("{}"),
             (None, kind) => {
                 let kind = kind.described();
                 return Err(failed(format!("the record is {kind}, with none of the fields")));
@@ -69,14 +69,14 @@ pub struct DropConfig {
     pub fields: Vec<Path>,
 }
 
-struct DropFields(Fields);
+struct DropFields(Hidden);
 
 impl DropConfig {
     fn step(&self, check: &mut Check) -> Option<DropFields> {
         if self.fields.iter().any(|path| path.segments().is_some_and(<[_]>::is_empty)) {
             check.error("fields", "\"$\" is the whole record; use filter to leave records out");
         }
-        Some(DropFields(Fields::to_change(self.fields.clone(), "fields", check).through_arrays()))
+        Some(DropFields(Hidden::to_remove(&self.fields, check)))
     }
 }
 
@@ -84,7 +84,7 @@ transform_config!(DropConfig);
 
 impl Transform for DropFields {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
-        out.push(self.0.update(&record.view(), |_, _| Ok(Edit::Remove))?);
+        out.push(self.0.fields_of(record).update(&record.view(), |_, _| Ok(Edit::Remove))?);
         Ok(())
     }
 }

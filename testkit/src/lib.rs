@@ -16,6 +16,7 @@ pub mod tools;
 
 mod certificates;
 mod proxy;
+mod python;
 mod rows;
 mod runner;
 mod stream_peers;
@@ -25,6 +26,7 @@ pub use certificates::Certificates;
 pub use lapin;
 pub use process::free_port;
 pub use proxy::{Direction, Proxy};
+pub use python::PythonPeer;
 pub use rabbitmq::{Amqp, Node, QueueKind, Vhost};
 pub use rows::{assert_ids, assert_ids_at_least_once, check_ids, id_of, ids_of, json_lines, rows};
 pub use runner::{Faucet, Finished, Running, http_get, metric};

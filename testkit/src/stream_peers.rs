@@ -3,12 +3,12 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::tools::cache_dir;
+use crate::tools::{cache_dir, python_with};
 use crate::{Vhost, within_deadline};
 
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
@@ -65,15 +65,7 @@ fn build_official() -> Result<Vec<OsString>> {
 }
 
 fn install_rstream() -> Result<Vec<OsString>> {
-    let name = PYTHON_PACKAGES.join("-").replace("==", "-");
-    let (venv, lock) = (cache_dir().join(&name), File::create(cache_dir().join(name + ".lock"))?);
-    let (python, complete) = (venv.join("bin/python"), venv.join(".complete"));
-    lock.lock()?;
-    if !complete.exists() {
-        succeed(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv))?;
-        succeed(Command::new(&python).args(["-m", "pip", "install"]).args(PYTHON_PACKAGES))?;
-        File::create(complete)?;
-    }
+    let python = python_with(&PYTHON_PACKAGES)?;
     Ok(vec![python.into(), format!("{PEERS}/rstream_peer.py").into()])
 }
 

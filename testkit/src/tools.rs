@@ -55,6 +55,15 @@ pub fn debian_program(name: &str, packages: &[&str]) -> Result<PathBuf> {
     on_path(name).map_or_else(|| Ok(install_once(name, unpack)?.join("usr/bin").join(name)), Ok)
 }
 
+/// The interpreter of a virtual environment that has these packages, each `name==version`.
+pub fn python_with(packages: &[&str]) -> Result<PathBuf> {
+    let venv = install_once(&packages.join("-").replace("==", "-"), |venv| {
+        quietly(Command::new("python3").args(["-m", "venv"]).arg(venv))?;
+        quietly(Command::new(venv.join("bin/python")).args(["-m", "pip", "install"]).args(packages))
+    });
+    Ok(venv?.join("bin/python"))
+}
+
 /// A directory in the cache, which `install` makes unless an earlier call has.
 fn install_once(package: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let (cache, name) = (cache_dir(), package.replace('=', "-"));

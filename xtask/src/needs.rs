@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use faucet_testkit::{StreamPeer, duckdb, postgres, prometheus, tools};
+use faucet_testkit::{PythonPeer, StreamPeer, duckdb, postgres, prometheus, tools};
 
 pub type Environment = Vec<(&'static str, OsString)>;
 
@@ -19,6 +19,7 @@ pub fn programs() -> Result<()> {
     prometheus::promtool()?;
     StreamPeer::Official.install()?;
     StreamPeer::Rstream.install()?;
+    PythonPeer::Codecs.install()?;
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Registers a schema with a Confluent-compatible schema registry.
+//! A client of a Confluent-compatible schema registry.
 
 use std::time::Duration;
 
@@ -8,14 +8,15 @@ use faucet_common_net::{Server, Tls};
 use faucet_core::{Error, Result, Secret};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
-use hyper::{Request, StatusCode};
+use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use url::Url;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const MAX_REPLY_BYTES: usize = 1 << 20;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 pub struct Registry {
     server: Server,
@@ -25,8 +26,11 @@ pub struct Registry {
 }
 
 #[derive(Deserialize)]
-struct Registered {
-    id: u32,
+struct Answer {
+    id: Option<u32>,
+    schema: Option<String>,
+    /// Tells a schema that is not there from a URL that leads to no registry.
+    error_code: Option<u32>,
 }
 
 impl Registry {
@@ -79,44 +83,91 @@ impl Registry {
         Ok(format!("the schema registry at {} takes connections", self.server))
     }
 
-    /// The id of the primitive Avro type `primitive` under `subject`, which is safe in a URL.
-    pub async fn register(&self, subject: &str, primitive: &str, timeout: Duration) -> Result<u32> {
-        let body = serde_json::json!({"schema": format!("\"{primitive}\"")}).to_string();
-        let reply = tokio::time::timeout(timeout, self.post(subject, body)).await;
-        let reply = reply.unwrap_or_else(|_| Err(self.lost()));
-        let (status, body) = reply.map_err(|error| error.at("schema registry"))?;
-        let problem = match status.as_u16() {
-            200 => match serde_json::from_slice::<Registered>(&body) {
-                Ok(registered) => return Ok(registered.id),
-                Err(_) => "its answer has no schema id; check schema_registry_url",
-            },
-            401 | 403 => "it refused the login; check the user, the password and their rights",
-            409 => {
+    /// The id of the Avro schema with this text, which it registers under `subject` if need be.
+    pub async fn register(&self, subject: &str, schema: &str, timeout: Duration) -> Result<u32> {
+        let body = serde_json::json!({"schema": schema}).to_string();
+        let (status, answer) = self.ask(&versions(subject), Some(body), timeout).await?;
+        let problem = match (status.as_u16(), answer.and_then(|answer| answer.id)) {
+            (200, Some(id)) => return Ok(id),
+            (200, None) => "its answer has no schema id; check schema_registry_url",
+            (409, _) => {
                 "the subject has a schema that this one does not fit; use another topic, or change the subject's compatibility"
-            }
-            408 | 429 | 500.. => {
-                let server = &self.server;
-                return Err(Error::connection(format!(
-                    "the schema registry at {server} answered {status}"
-                )));
             }
             _ => "check schema_registry_url, and that the registry takes new schemas",
         };
-        Err(Error::fatal(format!(
-            "cannot register the Avro schema {primitive:?} for subject {subject:?} at {} ({status}): {problem}",
-            self.server
-        )))
+        let task = format!("register the Avro schema for subject {subject:?}");
+        Err(self.refusal(&task, status, problem))
     }
 
-    async fn post(&self, subject: &str, body: String) -> Result<(StatusCode, Bytes)> {
-        let mut request = Request::post(format!("{}/subjects/{subject}/versions", self.path))
+    /// The id and text of a subject's latest schema.
+    pub async fn latest(&self, subject: &str, timeout: Duration) -> Result<(u32, String)> {
+        match self.ask(&(versions(subject) + "/latest"), None, timeout).await? {
+            (StatusCode::OK, Some(Answer { id: Some(id), schema: Some(text), .. })) => {
+                Ok((id, text))
+            }
+            (status, _) => Err(self.refusal(
+                &format!("fetch the schema of subject {subject:?}"),
+                status,
+                "check schema_registry_url and the subject, or give a schema_file to register",
+            )),
+        }
+    }
+
+    /// The text of the schema with this id, or nothing if the registry has none.
+    pub async fn schema(&self, id: u32, timeout: Duration) -> Result<Option<String>> {
+        match self.ask(&format!("/schemas/ids/{id}"), None, timeout).await? {
+            (StatusCode::OK, Some(Answer { schema: Some(text), .. })) => Ok(Some(text)),
+            (StatusCode::NOT_FOUND, Some(Answer { error_code: Some(40403), .. })) => Ok(None),
+            // A registry's ids are Java's `int`, and it cannot parse a higher one.
+            (StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST, _) if i32::try_from(id).is_err() => {
+                Ok(None)
+            }
+            (status, _) => Err(self.refusal(
+                &format!("fetch schema {id}"),
+                status,
+                "check schema_registry_url",
+            )),
+        }
+    }
+
+    fn refusal(&self, task: &str, status: StatusCode, problem: &str) -> Error {
+        let problem = match status.as_u16() {
+            401 | 403 => "it refused the login; check the user, the password and their rights",
+            _ => problem,
+        };
+        Error::fatal(format!("cannot {task} at {} ({status}): {problem}", self.server))
+    }
+
+    /// Posts `body`, or with none gets. An answer that may be another next time is an outage.
+    async fn ask(
+        &self,
+        path: &str,
+        body: Option<String>,
+        timeout: Duration,
+    ) -> Result<(StatusCode, Option<Answer>)> {
+        let reply = tokio::time::timeout(timeout, self.exchange(path, body)).await;
+        let reply = reply.unwrap_or_else(|_| Err(self.lost()));
+        let (status, body) = reply.map_err(|error| error.at("schema registry"))?;
+        if matches!(status.as_u16(), 408 | 429 | 500..) {
+            let server = &self.server;
+            return Err(Error::connection(format!(
+                "the schema registry at {server} answered {status}"
+            )));
+        }
+        Ok((status, serde_json::from_slice(&body).ok()))
+    }
+
+    async fn exchange(&self, path: &str, body: Option<String>) -> Result<(StatusCode, Bytes)> {
+        let mut request = Request::builder()
+            .method(if body.is_some() { Method::POST } else { Method::GET })
+            .uri(format!("{}{path}", self.path))
             .header(HOST, self.server.to_string())
             .header(CONTENT_TYPE, MEDIA_TYPE)
             .header(ACCEPT, MEDIA_TYPE);
         if let Some(authorization) = &self.authorization {
             request = request.header(AUTHORIZATION, authorization.expose());
         }
-        let request = request.body(Full::new(Bytes::from(body)));
+        let request = request.body(Full::new(Bytes::from(body.unwrap_or_default())));
         let request =
             request.map_err(|_| Error::config("schema_registry_url is not a usable URL"))?;
         let transport = TokioIo::new(self.server.connect(&self.tls).await?);
@@ -138,4 +189,8 @@ impl Registry {
             self.server
         ))
     }
+}
+
+fn versions(subject: &str) -> String {
+    format!("/subjects/{}/versions", utf8_percent_encode(subject, ESCAPED))
 }

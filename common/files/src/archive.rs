@@ -1,5 +1,8 @@
 //! `format: messages`: one broker message on each line, with nothing left out.
 
+use std::borrow::Cow;
+
+use faucet_core::outgoing::{Body, BodyShape};
 use faucet_core::record::{Decoding, Message, Metadata, Position, Text};
 use faucet_core::{Record, RowError, json};
 use serde::{Deserialize, Serialize};
@@ -20,17 +23,17 @@ pub fn longest_line(max_record_bytes: usize) -> usize {
     max_record_bytes.saturating_mul(6).saturating_add(4 << 20)
 }
 
-/// Appends a record's line, without the line break.
+/// Appends a record's line, without the line break. The body is what a broker would be sent.
 pub fn write(record: &Record, out: &mut Vec<u8>) -> Result<(), RowError> {
     let view = record.view();
-    let mut message = view.message()?.map(std::borrow::Cow::Borrowed);
-    if let Some(message) = message.as_mut().filter(|_| record.body_format().is_none()) {
-        // A step made this body, so the labels of the one that arrived are no longer true.
-        let properties = &mut message.to_mut().properties;
-        properties.content_encoding = None;
-        properties.content_type = Some(Text::from_static("application/json"));
+    let Body { bytes, relabel } = Body::new(&view, BodyShape::default())?;
+    let mut message = view.message()?.map(Cow::Borrowed);
+    if let (Some(message), Some(relabel)) = (&mut message, relabel) {
+        relabel.apply(message.to_mut());
     }
-    json::write(out, &Entry { v: VERSION, body: Text(record.payload().clone()), message });
+    let is_payload = std::ptr::eq(&*bytes, &**record.payload());
+    let body = Text(if is_payload { record.payload().clone() } else { bytes.into_owned().into() });
+    json::write(out, &Entry { v: VERSION, body, message });
     Ok(())
 }
 

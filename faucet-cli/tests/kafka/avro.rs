@@ -45,11 +45,22 @@ async fn register(
 
 async fn registry() -> (u16, Subjects) {
     let subjects = Subjects::default();
-    let schema = async |State(subjects): State<Subjects>, Path(id): Path<usize>| {
-        Json(json!({"schema": subjects.lock().unwrap()[id - FIRST_ID].1}))
+    let schema = async |State(subjects): State<Subjects>, Path(id): Path<usize>| match subjects
+        .lock()
+        .unwrap()
+        .get(id.wrapping_sub(FIRST_ID))
+    {
+        Some((_, schema)) => (StatusCode::OK, Json(json!({"schema": schema}))),
+        None => (StatusCode::NOT_FOUND, Json(json!({"error_code": 40403}))),
+    };
+    let latest = async |State(subjects): State<Subjects>, Path(subject): Path<String>| {
+        let subjects = subjects.lock().unwrap();
+        let index = subjects.iter().rposition(|(known, _)| *known == subject).unwrap();
+        Json(json!({"id": FIRST_ID + index, "schema": subjects[index].1}))
     };
     let routes = Router::new()
         .route("/subjects/{subject}/versions", post(register))
+        .route("/subjects/{subject}/versions/latest", get(latest))
         .route("/schemas/ids/{id}", get(schema))
         .with_state(Arc::clone(&subjects));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -115,4 +126,67 @@ async fn registry_that_refuses_stops_the_start() {
         let run = bridge.faucet.run(bridge.file_to_kafka(&rows([1]), sink)).await;
         assert!(!run.assert_exit(1, cause).stderr.contains(login));
     }
+}
+
+#[cfg(feature = "avro")]
+fn record_of(fields: Value) -> String {
+    json!({"type": "record", "name": "Row", "fields": fields}).to_string()
+}
+
+#[tokio::test]
+#[cfg(feature = "avro")]
+async fn sinks_write_a_schema_that_they_register_or_the_latest_of_a_subject() {
+    let (bridge, (port, subjects)) = (Bridge::new().await, registry().await);
+    let url = format!("http://app:p%2Fw@127.0.0.1:{port}");
+    let schema = record_of(json!([{"name": "id", "type": "long"}]));
+    bridge.faucet.write("row.avsc", &schema);
+    let own =
+        json!({"value_format": {"avro": {"schema_registry_url": url, "schema_file": "row.avsc"}}});
+    bridge.faucet.run(bridge.file_to_kafka(&[r#"{"id":3}"#.into()], own)).await.assert_success();
+    assert_eq!(bridge.kafka.read(&bridge.topic).await[0].value, b"\0\0\0\x01\x2c\x06");
+    assert_eq!(*subjects.lock().unwrap(), [(format!("{}-value", bridge.topic), json!(schema))]);
+
+    let fields =
+        json!([{"name": "id", "type": "long"}, {"name": "n", "type": "int", "default": 1}]);
+    subjects.lock().unwrap().push(("rows/v2".into(), record_of(fields).into()));
+    let source = json!({"mode": "static", "value_format": {"avro": {"schema_registry_url": url}}});
+    let latest =
+        json!({"value_format": {"avro": {"schema_registry_url": url, "subject": "rows/v2"}}});
+    bridge.faucet.run(bridge.to_rabbitmq(source, latest)).await.assert_success();
+    assert_eq!(bridge.amqp.take("q", 1).await[0].data, b"\0\0\0\x01\x2d\x06\x02");
+}
+
+#[tokio::test]
+#[cfg(feature = "avro")]
+async fn each_body_is_read_and_written_back_in_its_own_schema_once_the_registry_answers() {
+    let (bridge, (port, subjects)) = (Bridge::new().await, registry().await);
+    let (id, card) =
+        (json!({"name": "id", "type": "long"}), json!({"name": "card", "type": "string"}));
+    for fields in [json!([id, card]), json!([card, id])] {
+        subjects.lock().unwrap().push(("s".into(), record_of(fields).into()));
+    }
+    let bodies: [&[u8]; 4] =
+        [b"\0\0\0\x01\x2c\x02\x084111", b"\0\0\0\0\x09\x02", b"{}", b"\0\0\0\x01\x2d\x084111\x04"];
+    bridge.amqp.publish("q", bodies).await;
+    let proxy = faucet_testkit::Proxy::start(port).await;
+    proxy.refuse();
+    let format = json!({"avro": {"schema_registry_url": format!("http://app:hunter2@127.0.0.1:{}", proxy.port)}});
+    let source = json!({"mode": "static", "value_format": format});
+    let mut pipeline = crate::with_dlq(bridge.to_kafka(source, json!({})));
+    pipeline["pipeline"]["transforms"] =
+        json!([{"type": "redact", "config": {"fields": ["card"]}}]);
+    let mut run = bridge.faucet.start(pipeline);
+    run.until_logged("trying again").await;
+    proxy.accept();
+    run.wait().await.assert_success();
+
+    let values: Vec<_> =
+        bridge.kafka.read(&bridge.topic).await.into_iter().map(|own| own.value).collect();
+    assert_eq!(values, [b"\0\0\0\x01\x2c\x02\x06***", b"\0\0\0\x01\x2d\x06***\x04"]);
+    let letters = bridge.faucet.lines("dead.jsonl");
+    assert!(
+        letters[0].contains("schema 9 is not in the registry")
+            && letters[1].contains("schema's id")
+    );
+    assert!(letters.len() == 2 && !letters.concat().contains("hunter2"));
 }

@@ -1,6 +1,7 @@
 //! Kafka both ways, and the Kafka Connect commands, through the real binary.
 
 mod avro;
+mod bodies;
 mod conformance;
 mod import;
 mod security;

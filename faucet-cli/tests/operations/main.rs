@@ -1,6 +1,7 @@
 //! `dlq inspect`, `dlq replay`, `redrive` and `doctor`, in the real binary.
 
 mod closed_output;
+mod codecs;
 mod doctor;
 mod inspect;
 mod large_letters;

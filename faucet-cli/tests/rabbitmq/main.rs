@@ -1,11 +1,14 @@
 //! The RabbitMQ source and sink, in the real binary against real brokers.
 
+mod bodies;
 mod bounds;
 mod brokers;
 mod conformance;
 mod connecting;
 mod consuming_faults;
+mod formats;
 mod messages;
+mod names;
 mod parking;
 mod publishing;
 mod publishing_faults;

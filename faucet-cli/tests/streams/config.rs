@@ -33,7 +33,7 @@ async fn source_keys_that_need_each_other_are_named() {
 #[tokio::test]
 async fn sink_keys_that_would_do_nothing_or_loop_are_refused() {
     for (config, cause) in [
-        (json!({"compression": "gzip"}), "needs a sub_entry_size"),
+        (json!({"compression": "lz4"}), "need a sub_entry_size"),
         (json!({"partition_key": "id"}), "needs super_stream"),
         (json!({"producer_name": "p"}), "needs deduplicate"),
     ] {

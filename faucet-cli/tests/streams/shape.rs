@@ -41,3 +41,16 @@ async fn only_the_row_too_large_for_a_frame_fails() {
         assert_ids(&lab.faucet.ids("dead.jsonl"), [3]);
     }
 }
+
+#[tokio::test]
+async fn bodies_are_encoded_and_compressed_as_their_labels_then_say() {
+    let lab = Lab::new().await;
+    lab.write(json!({"create": true, "value_format": "msgpack", "compression": "zstd"}), 1..=3)
+        .await;
+    assert_ids(&lab.ids(json!({})).await, 1..=3);
+    let read = parsed(&lab.read(json!({"include_metadata": true})).await);
+    assert_eq!(
+        [&read[2]["content_type"], &read[2]["content_encoding"]],
+        ["application/x-msgpack", "zstd"]
+    );
+}

@@ -7,10 +7,13 @@ use metrics::Counter;
 use super::poison::Failure;
 use super::run_state::{Leg, Tag};
 use crate::dead_letter::{Place, Stage};
-use crate::{Entry, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, Transform};
+use crate::{
+    Entry, Error, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, Transform,
+};
 
 #[derive(Clone)]
 struct Built {
+    node: String,
     kind: String,
     transform: Arc<dyn Transform>,
     records_in: Counter,
@@ -42,6 +45,8 @@ pub struct Dealt {
     pub filtered: usize,
     /// What a replay puts back in the DLQ untried.
     pub kept: Vec<Leg>,
+    /// A step has found its own settings to be wrong, so none of the above can be trusted.
+    pub mistake: Option<Error>,
 }
 
 impl Dealt {
@@ -62,9 +67,10 @@ impl Flow {
             let monitor = Monitor::new(&pipeline.name, &step.kind, &node);
             Ok(Built {
                 kind: step.kind.clone(),
-                transform: step.transform.build().map_err(|error| error.at(node))?.into(),
+                transform: step.transform.build().map_err(|error| error.at(&node))?.into(),
                 records_in: monitor.counter("faucet_transform_records_in_total", None),
                 records_out: monitor.counter("faucet_transform_records_out_total", None),
+                node,
             })
         };
         let chain = |owner: &str, steps: &[Step]| -> Result<Vec<Built>> {
@@ -135,6 +141,7 @@ impl Flow {
         all.failures.retain(|failure| failure.place.sink.as_ref().is_none_or(|sink| sink == name));
         dealt.filtered += total - taken.len() - all.failures.len();
         dealt.failures.append(&mut all.failures);
+        dealt.mistake = dealt.mistake.take().or(all.mistake);
         taken
     }
 
@@ -170,6 +177,7 @@ impl Flow {
                     }),
                 }
             }
+            step.report_mistake(dealt);
             step.records_out.increment(passed.len() as u64);
             legs = passed;
         }
@@ -216,6 +224,7 @@ impl Flow {
             .zip(&routed)
             .filter_map(|(branch, routed)| Some((branch.when.as_ref()?, routed)))
         {
+            when.report_mistake(dealt);
             when.records_in.increment(total);
             when.records_out.increment(routed.len() as u64);
         }
@@ -247,6 +256,12 @@ fn divide(record: &Record, results: &mut [Record]) -> Result<(), RowError> {
 }
 
 impl Built {
+    fn report_mistake(&self, dealt: &mut Dealt) {
+        if dealt.mistake.is_none() {
+            dealt.mistake = self.transform.mistake().map(|error| error.at(&self.node));
+        }
+    }
+
     #[inline]
     fn apply(&self, record: &Record, results: &mut Vec<Record>) -> Result<(), RowError> {
         let applied = self.transform.apply(record, results);

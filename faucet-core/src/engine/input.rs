@@ -8,6 +8,7 @@ use tokio::sync::{Semaphore, mpsc};
 use super::flow::{Dealt, Flow};
 use super::poison::{Disposal, Failure};
 use super::run_state::{Leg, RunState, Tag};
+use super::schemas;
 use crate::dead_letter::Stage;
 use crate::{Batch, Entry, ErrorKind, Monitor, Record, Rejected, Result, Row, RowError, Source};
 
@@ -41,6 +42,7 @@ impl Reader {
             // Rows past the limit are never acknowledged, so they stay at the source.
             batch.rows.truncate(wanted);
             if wanted > 0 || !cut_short {
+                schemas::fetch(&mut batch.rows, &self.run).await?;
                 self.dispatch(batch, &source.entries()).await;
             }
             if cut_short {
@@ -67,6 +69,10 @@ impl Reader {
             while next < end && made < most {
                 let slice = self.slice_rows.min((end - next) as usize);
                 self.deal(rows.by_ref().take(slice), entries, first, &mut dealt);
+                if let Some(error) = dealt.mistake.take() {
+                    // None of these rows is handed on, so none is settled.
+                    return self.run.fail(error);
+                }
                 next += slice as u64;
                 made = dealt.legs().map(|leg| leg.record.payload().len() + size_of::<Leg>()).sum();
                 let fitting = most.saturating_mul((next - from) as usize) / made.max(1);

@@ -14,6 +14,7 @@ mod output;
 mod oversize;
 mod poison;
 mod run_state;
+mod schemas;
 #[cfg(test)]
 mod tests;
 mod verdict;

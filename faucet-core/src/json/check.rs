@@ -28,12 +28,24 @@ impl Invalid {
             Self::NotUtf8 => str::from_utf8(text)
                 .err()
                 .map(|error| format!("bad byte at offset {}", error.valid_up_to())),
-            Self::Syntax => serde_json::from_slice::<IgnoredAny>(text)
-                .err()
-                .map(|error| error.to_string().replace(" at line 1 column", " at column")),
+            Self::Syntax => {
+                serde_json::from_slice::<IgnoredAny>(text).err().map(|error| syntax(&error, text))
+            }
             Self::TooDeep => None,
         };
         detail.map_or_else(|| self.to_string(), |detail| format!("{self}: {detail}"))
+    }
+}
+
+/// Python writes `NaN` and `Infinity` unasked, which the parser takes for any other stray letter.
+fn syntax(error: &serde_json::Error, text: &[u8]) -> String {
+    let line = text.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
+    let rest = line.and_then(|line| line.get(error.column().saturating_sub(1)..));
+    let starts = |word: &&str| rest.is_some_and(|rest| rest.starts_with(word.as_bytes()));
+    let detail = error.to_string().replace(" at line 1 column", " at column");
+    match ["NaN", "Infinity"].into_iter().find(starts) {
+        Some(word) => format!("{detail}, where it has {word}, which JSON does not allow"),
+        None => detail,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The unit that moves through a pipeline: a payload, where it came from, and a broker
 //! message's metadata.
 
+mod form;
 mod header;
 mod message;
 mod position;
@@ -10,43 +11,25 @@ mod view;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use form::Form;
 pub use header::{Header, Table};
 pub use message::{Message, Properties};
 pub use position::{Origin, Part, Position, RecordId};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 pub use text::Text;
 pub use view::{Decoded, View};
 
+use crate::RowError;
+use crate::codec::Schema;
+pub use crate::codec::ValueFormat;
 use crate::json::{self, Invalid};
-use crate::{ErrorKind, RowError};
 
 /// Cloning is cheap: the payload and the metadata are shared.
 #[derive(Debug, Clone)]
 pub struct Record {
     payload: Bytes,
-    /// Set while the payload is a body as it arrived. Otherwise it is valid JSON on one line.
-    decoding: Option<Decoding>,
+    form: Form,
     metadata: Metadata,
     pub position: Position,
-}
-
-/// How to read a message body when a step or sink looks inside it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[schemars(transform = crate::with_aliases::<Self>)]
-pub enum ValueFormat {
-    /// JSON if it parses, else text, else bytes.
-    #[default]
-    Auto,
-    /// JSON. Anything else is a row error.
-    Json,
-    /// UTF-8 text. Anything else is a row error.
-    #[serde(alias = "plaintext")]
-    String,
-    /// Bytes, shown as base64.
-    #[serde(alias = "raw")]
-    Bytes,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,7 +70,7 @@ impl Record {
     /// A record of JSON text that this program wrote: valid, and on one line.
     #[inline]
     pub fn from_json(payload: impl Into<Bytes>, position: Position) -> Self {
-        Self { payload: payload.into(), decoding: None, metadata: Metadata::None, position }
+        Self { payload: payload.into(), form: Form::Json, metadata: Metadata::None, position }
     }
 
     /// A record of bytes as they arrived. Nothing reads them until a step or sink looks inside.
@@ -98,14 +81,21 @@ impl Record {
         metadata: Metadata,
         position: Position,
     ) -> Self {
-        Self { payload: body, decoding: Some(decoding), metadata, position }
+        let form = Form::Body { format: decoding.format.into(), max_bytes: decoding.max_bytes };
+        Self { payload: body, form, metadata, position }
     }
 
-    /// This record with another payload, which must be valid JSON on one line.
+    /// This record with another payload, which must be valid JSON on one line. A broker sink
+    /// writes it in the format that the body had. [`View::with_json`] saves reading that again.
     #[inline]
     #[must_use]
     pub fn with_json(&self, payload: impl Into<Bytes>) -> Self {
-        Self::from_json(payload, self.position.clone()).with_metadata(self.metadata.clone())
+        self.view().with_json(payload)
+    }
+
+    /// A dead letter's record gets back the form that it had.
+    pub(crate) fn with_form(self, form: Form) -> Self {
+        Self { form, ..self }
     }
 
     #[inline]
@@ -123,7 +113,27 @@ impl Record {
     /// How the body is to be read, if the payload is a body that no step has changed.
     #[inline]
     pub fn body_format(&self) -> Option<ValueFormat> {
-        self.decoding.map(|decoding| decoding.format)
+        self.decoding().map(|decoding| decoding.format)
+    }
+
+    #[inline]
+    pub(crate) fn decoding(&self) -> Option<Decoding> {
+        let Form::Body { format, max_bytes } = self.form else { return None };
+        Some(Decoding { format: format.into(), max_bytes })
+    }
+
+    #[inline]
+    pub fn form(&self) -> Form {
+        self.form
+    }
+
+    /// The schema under which its body is read, or written back.
+    #[inline]
+    pub(crate) fn schema(&self) -> Option<Schema> {
+        let (Form::Body { format, .. } | Form::Edited { format, .. }) = self.form else {
+            return None;
+        };
+        ValueFormat::from(format).schema()
     }
 
     #[inline]
@@ -136,8 +146,4 @@ impl Record {
     pub fn view(&self) -> View<'_> {
         View::new(self)
     }
-}
-
-fn undecodable(message: impl Into<String>) -> RowError {
-    RowError::new(ErrorKind::Decode, message)
 }

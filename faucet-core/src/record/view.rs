@@ -1,16 +1,16 @@
 //! Looking inside a record.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
-use std::io::Read;
+use std::cell::{Cell, OnceCell};
 
-use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use bytes::Bytes;
 
-use super::{Decoding, Header, Message, Metadata, Origin, Record, ValueFormat, undecodable};
+use super::{Decoding, Form, Header, Message, Metadata, Origin, Record, ValueFormat};
+use crate::RowError;
+use crate::codec::{self, Labels, Reader, Style, undecodable};
 use crate::json::{self, Composer, Invalid, Json};
-use crate::{ErrorKind, RowError};
 
-/// What a payload turned out to be, after any `content_encoding` is undone.
+/// What a payload turned out to be, after any compression and charset are undone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decoded<'a> {
     /// Valid JSON on one line.
@@ -29,29 +29,28 @@ impl Decoded<'_> {
             Self::Bytes(bytes) => json::write_base64(out, bytes),
         }
     }
-
-    fn into_owned(self) -> Decoded<'static> {
-        match self {
-            Self::Json(text) => Decoded::Json(text.into_owned().into()),
-            Self::Text(text) => Decoded::Text(text.into_owned().into()),
-            Self::Bytes(bytes) => Decoded::Bytes(bytes.into_owned().into()),
-        }
-    }
 }
 
 pub struct View<'a> {
     record: &'a Record,
     decoded: OnceCell<Result<Decoded<'a>, RowError>>,
+    /// Set along with `decoded`.
+    style: Cell<Style>,
     wrapped: OnceCell<Vec<u8>>,
     message: OnceCell<Result<Box<Message>, RowError>>,
 }
 
 impl<'a> View<'a> {
+    /// The headers in which Celery repeats a task's arguments. An edited body makes them untrue,
+    /// and they would keep what a step has masked.
+    pub const BODY_ECHOES: [&'static str; 2] = ["argsrepr", "kwargsrepr"];
+
     #[inline]
     pub(super) fn new(record: &'a Record) -> Self {
         Self {
             record,
             decoded: OnceCell::new(),
+            style: Cell::default(),
             wrapped: OnceCell::new(),
             message: OnceCell::new(),
         }
@@ -64,17 +63,17 @@ impl<'a> View<'a> {
 
     #[inline]
     pub fn decoded(&self) -> Result<&Decoded<'a>, RowError> {
-        let decode = || match self.record.decoding {
+        let decode = || match self.record.decoding() {
             None => Ok(Decoded::Json(Cow::Borrowed(&self.record.payload))),
             Some(decoding) => self.decode(decoding),
         };
         self.decoded.get_or_init(decode).as_ref().map_err(Clone::clone)
     }
 
-    /// The payload as steps and tables see it: JSON, with text and bytes as the field `data`.
+    /// The payload as JSON, with text and bytes as the field `data`.
     #[inline]
     pub fn json(&self) -> Result<Json<'_>, RowError> {
-        if self.record.decoding.is_none() {
+        if self.record.decoding().is_none() {
             return Ok(Json::trusted(&self.record.payload));
         }
         Ok(Json::trusted(match self.decoded()? {
@@ -96,15 +95,93 @@ impl<'a> View<'a> {
         }))
     }
 
-    pub fn message(&self) -> Result<Option<&Message>, RowError> {
-        match &self.record.metadata {
-            Metadata::None => Ok(None),
-            Metadata::Decoded(message) => Ok(Some(message)),
-            Metadata::Encoded(bytes, decode) => {
-                let message = self.message.get_or_init(|| decode(bytes).map(Box::new));
-                message.as_deref().map(Some).map_err(Clone::clone)
+    /// [`Self::json`] for a step or table that needs the record's own fields. A body in which
+    /// `auto` found none is an error that says why.
+    #[inline]
+    pub fn fields(&self) -> Result<Json<'_>, RowError> {
+        match self.record.decoding() {
+            Some(decoding) if self.is_unread() => {
+                Err(codec::why_unread(&self.record.payload, Labels::of(self.message()?), decoding))
             }
+            _ => self.json(),
         }
+    }
+
+    /// Whether the body is text or bytes only because `auto` could make nothing else of it.
+    #[inline]
+    pub fn is_unread(&self) -> bool {
+        match self.record.form {
+            Form::Body { format, .. } => {
+                format == ValueFormat::Auto.into()
+                    && matches!(self.decoded(), Ok(Decoded::Text(_) | Decoded::Bytes(_)))
+            }
+            Form::WithMetadata { unread } => unread,
+            Form::Json | Form::Edited { .. } => false,
+        }
+    }
+
+    /// The bytes of a body inside any compression. For any other record, its payload.
+    pub fn expanded(&self) -> Result<Cow<'a, [u8]>, RowError> {
+        let payload = &self.record.payload;
+        let Some(decoding) = self.record.decoding() else { return Ok(payload[..].into()) };
+        Reader::new(Labels::of(self.message()?), decoding).unpack(payload)
+    }
+
+    /// The registry's id of the schema that the body has or had.
+    pub(crate) fn schema_id(&self) -> Option<u32> {
+        match self.record.form {
+            Form::Edited { schema_id, .. } => (schema_id != 0).then_some(schema_id),
+            _ => self.record.schema()?.codec().ok()?.schema_id(&self.expanded().ok()?),
+        }
+    }
+
+    /// The record with another payload, which must be valid JSON on one line.
+    #[inline]
+    #[must_use]
+    pub fn with_json(&self, payload: impl Into<Bytes>) -> Record {
+        let form = match self.record.body_format() {
+            None => self.record.form,
+            Some(ValueFormat::String | ValueFormat::Bytes) => Form::Json,
+            Some(declared) => match (self.decoded(), self.style.get()) {
+                (Ok(Decoded::Json(_)), style) => style.into(),
+                (Ok(Decoded::Text(_)), style) if style.format == ValueFormat::String => {
+                    style.into()
+                }
+                (Err(_), style) if declared != ValueFormat::Auto => style.into(),
+                _ => Form::Json,
+            },
+        };
+        self.in_form(form, payload.into())
+    }
+
+    #[inline]
+    fn in_form(&self, form: Form, payload: Bytes) -> Record {
+        let Record { metadata, position, .. } = self.record;
+        Record { payload, form, metadata: metadata.clone(), position: position.clone() }
+    }
+
+    pub fn message(&self) -> Result<Option<&Message>, RowError> {
+        let is_echo =
+            |(name, _): &(super::Text, _)| Self::BODY_ECHOES.iter().any(|own| name == *own);
+        let is_stale = |message: &Message| {
+            matches!(self.record.form, Form::Json | Form::Edited { .. })
+                && message.headers.as_ref().is_some_and(|headers| headers.0.iter().any(is_echo))
+        };
+        let boxed = |mut message: Message| {
+            if is_stale(&message) {
+                message.headers.get_or_insert_default().0.retain(|header| !is_echo(header));
+            }
+            Box::new(message)
+        };
+        let message = match &self.record.metadata {
+            Metadata::None => return Ok(None),
+            Metadata::Decoded(message) if !is_stale(message) => return Ok(Some(message)),
+            Metadata::Decoded(own) => self.message.get_or_init(|| Ok(boxed(Message::clone(own)))),
+            Metadata::Encoded(bytes, decode) => {
+                self.message.get_or_init(|| decode(bytes).map(boxed))
+            }
+        };
+        message.as_deref().map(Some).map_err(Clone::clone)
     }
 
     /// The value that the path `@name` means.
@@ -127,15 +204,27 @@ impl<'a> View<'a> {
     /// The record that `include_metadata` makes: the payload as `data`, then each of `names`,
     /// null where it is unset.
     pub fn with_metadata_fields(&self, names: &[&str]) -> Result<Record, RowError> {
-        let mut out = Vec::with_capacity(self.record.payload.len() + 32 * names.len());
+        self.beside_metadata(32 * names.len(), |object| {
+            names.iter().try_for_each(|name| {
+                self.metadata(name)?.unwrap_or(Header::Null).write_json(object.field(name));
+                Ok(())
+            })
+        })
+    }
+
+    /// The same for a source that writes the fields itself, in about `size` bytes.
+    pub fn beside_metadata(
+        &self,
+        size: usize,
+        write: impl FnOnce(&mut Composer<'_>) -> Result<(), RowError>,
+    ) -> Result<Record, RowError> {
+        let mut out = Vec::with_capacity(self.record.payload.len() + size);
         let mut object = Composer::object(&mut out);
         self.decoded()?.write_json(object.field("data"));
-        for name in names {
-            self.metadata(name)?.unwrap_or(Header::Null).write_json(object.field(name));
-        }
+        write(&mut object)?;
         self.flag_base64(&mut object);
         object.end();
-        Ok(self.record.with_json(out))
+        Ok(self.in_form(Form::WithMetadata { unread: self.is_unread() }, out.into()))
     }
 
     /// Adds `data_encoding` where only a guess made `data` base64, since text could read the same.
@@ -147,57 +236,26 @@ impl<'a> View<'a> {
         }
     }
 
-    fn decode(&self, Decoding { format, max_bytes }: Decoding) -> Result<Decoded<'a>, RowError> {
-        let body = &self.record.payload[..];
-        let plain = read_as(format, body);
-        // Compressed bytes are never JSON, so most bodies need no look at their metadata.
-        if matches!(plain, Ok(Decoded::Json(_))) {
-            return plain;
+    #[inline]
+    fn decode(&self, decoding: Decoding) -> Result<Decoded<'a>, RowError> {
+        let (body, format) = (&self.record.payload, decoding.format);
+        // JSON in ASCII reads the same whatever its labels say, so most bodies need no look at them.
+        if matches!(format, ValueFormat::Auto | ValueFormat::Json)
+            && let Ok(json) = Json::parse_line(body)
+            && (codec::is_container(&json) || matches!(self.record.metadata, Metadata::None))
+            && (body.is_ascii() || self.is_meant_as_utf8())
+        {
+            self.style.set(Style { format, ..Style::default() });
+            return Ok(Decoded::Json(json));
         }
-        let encoding =
-            self.message()?.and_then(|message| message.properties.content_encoding.as_ref());
-        let Some(decoder) = encoding.and_then(|encoding| decompressor(encoding, body)) else {
-            return plain;
-        };
-        let mut expanded = Vec::new();
-        match decoder.take(u64::from(max_bytes) + 1).read_to_end(&mut expanded) {
-            Ok(size) if size > max_bytes as usize => Err(RowError::new(
-                ErrorKind::TooLarge,
-                format!("the compressed body expands past limits.max_record_bytes ({max_bytes})"),
-            )),
-            Ok(_) => read_as(format, &expanded).map(Decoded::into_owned),
-            // The label is wrong, so the body stands as it is.
-            Err(_) => plain,
-        }
+        let mut reader = Reader::new(Labels::of(self.message()?), decoding);
+        let decoded = reader.read(body);
+        self.style.set(reader.style);
+        decoded
     }
-}
 
-fn decompressor<'a>(encoding: &[u8], body: &'a [u8]) -> Option<Box<dyn Read + 'a>> {
-    // Producers write "deflate" both with and without the zlib header.
-    let has_zlib_header =
-        matches!(*body, [a, b, ..] if a & 0x0f == 8 && u16::from_be_bytes([a, b]) % 31 == 0);
-    match encoding.trim_ascii().to_ascii_lowercase().as_slice() {
-        b"gzip" | b"x-gzip" => Some(Box::new(MultiGzDecoder::new(body))),
-        b"deflate" if has_zlib_header => Some(Box::new(ZlibDecoder::new(body))),
-        b"deflate" => Some(Box::new(DeflateDecoder::new(body))),
-        _ => None,
-    }
-}
-
-#[inline]
-fn read_as(format: ValueFormat, body: &[u8]) -> Result<Decoded<'_>, RowError> {
-    let unmarked = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let json = || Json::parse_line(unmarked).map(Decoded::Json);
-    let text = || simdutf8::basic::from_utf8(body).map(|text| Decoded::Text(text.into()));
-    let bytes = || Decoded::Bytes(body.into());
-    match format {
-        ValueFormat::Auto => Ok(json().or_else(|_| text()).unwrap_or_else(|_| bytes())),
-        ValueFormat::Json => json()
-            .map_err(|invalid| undecodable(format!("the body is {}", invalid.explain(unmarked)))),
-        ValueFormat::String => text().map_err(|_| {
-            undecodable("the body is not UTF-8 text; set value_format to auto or bytes")
-        }),
-        ValueFormat::Bytes => Ok(bytes()),
+    fn is_meant_as_utf8(&self) -> bool {
+        Labels::of(self.message().ok().flatten()).charset().is_ok_and(|charset| charset.is_utf8())
     }
 }
 
@@ -209,6 +267,7 @@ mod tests {
     use flate2::write::GzEncoder;
 
     use super::*;
+    use crate::ErrorKind;
     use crate::record::Position;
 
     fn seen(body: &[u8], encoding: &str) -> Result<String, ErrorKind> {

@@ -1,7 +1,7 @@
 //! The parts of a message's metadata that a step can change.
 
 use faucet_core::json::{Json, Kind};
-use faucet_core::path::Segment;
+use faucet_core::path::{Segment, is_variant};
 use faucet_core::record::{Header, Message, Properties, Table, Text};
 use faucet_core::{Path, RowError};
 
@@ -90,8 +90,13 @@ impl Slot {
             Self::Header(name, nested) => {
                 let Some(headers) = &mut message.headers else { return Ok(()) };
                 let exact = [Segment::Key(name.to_string())];
-                let is_exact = headers.0.iter().any(|(own, _)| own == name);
-                return update_table(headers, if is_exact { &exact } else { nested }, decide);
+                if headers.0.iter().any(|(own, _)| is_variant(own, name)) {
+                    update_table(headers, &exact, decide)?;
+                    if nested.len() < 2 {
+                        return Ok(());
+                    }
+                }
+                return update_table(headers, nested, decide);
             }
             Self::AllHeaders => message.headers.clone().map(Header::Table),
             Self::Named(name) => message.get(name),
@@ -124,8 +129,10 @@ fn update_table<'e>(
     decide: &mut impl FnMut(Json<'_>) -> Result<Edit<'e>, RowError>,
 ) -> Result<(), RowError> {
     let Some((Segment::Key(key), rest)) = segments.split_first() else { return Ok(()) };
+    let is_exact = table.get(key).is_some();
     for (name, mut value) in std::mem::take(&mut table.0) {
-        if name != **key || update_header(&mut value, rest, decide)? {
+        let is_named = if is_exact { name == **key } else { is_variant(&name, key.as_bytes()) };
+        if !is_named || update_header(&mut value, rest, decide)? {
             table.0.push((name, value));
         }
     }

@@ -1,5 +1,6 @@
 //! Reading, replacing, removing and inserting at a list of paths: written once for every step.
 
+mod hidden;
 pub mod metadata;
 mod tree;
 
@@ -9,9 +10,10 @@ use faucet_core::json::{Json, Kind};
 use faucet_core::path::{Found, Segment};
 use faucet_core::record::{Header, Message, View};
 use faucet_core::{Check, Path, Record, RowError};
+pub use hidden::Hidden;
 use metadata::{READ_ONLY, Slot};
 pub use tree::Edit;
-use tree::{Rewriter, Tree};
+use tree::{Matching, Rewriter, Tree};
 
 use crate::keys::name_of;
 use crate::near_miss::NearMiss;
@@ -59,7 +61,7 @@ pub struct Fields {
     spellings: Tree,
     slots: Vec<(usize, Slot)>,
     has_query: bool,
-    spreads: bool,
+    matching: Matching,
     near_miss: NearMiss,
 }
 
@@ -75,7 +77,7 @@ impl Fields {
             spellings,
             slots: slots.collect(),
             has_query: paths.iter().any(is_query),
-            spreads: false,
+            matching: Matching::Variant,
             near_miss: NearMiss::default(),
             paths,
         }
@@ -97,12 +99,7 @@ impl Fields {
                 already; write \"/@timestamp\" for the field, or \"@properties.timestamp\"";
             check.warn(key, warning);
         }
-        Self::to_change(paths, key, check)
-    }
-
-    /// Makes a name that meets an array apply to each of its items.
-    pub fn through_arrays(self) -> Self {
-        Self { spreads: true, ..self }
+        Self { matching: Matching::Exact, ..Self::to_change(paths, key, check) }
     }
 
     pub fn paths(&self) -> &[Path] {
@@ -118,22 +115,50 @@ impl Fields {
     pub fn read<'v>(&self, view: &'v View<'_>) -> Result<Vec<Option<Found<'v>>>, RowError> {
         let mut found = vec![None; self.paths.len()];
         if !self.usual.is_empty() {
-            for tree in [&self.usual, &self.spellings] {
-                tree.read(view.json()?, &mut |at, value| found[at] = Some(Found::Payload(value)));
+            let payload = self.payload(view)?;
+            for (tree, matching) in
+                [(&self.usual, self.matching), (&self.spellings, Matching::Exact)]
+            {
+                tree.read(payload, matching, &mut |at, value| {
+                    found[at] = Some(Found::Payload(value))
+                });
             }
         }
         for (found, path) in found.iter_mut().zip(&self.paths) {
-            if path.segments().is_none() {
-                *found = path.find(view)?;
+            let may_be_flat =
+                found.is_none() && self.matching != Matching::Exact && !path.is_field();
+            if path.segments().is_none() || may_be_flat {
+                *found = path.find(view)?.filter(|_| !self.is_other_header(path, view));
             }
         }
         Ok(found)
     }
 
+    /// Whether a header that is to be made was found only as a variant of its name.
+    fn is_other_header(&self, path: &Path, view: &View<'_>) -> bool {
+        self.matching == Matching::Exact
+            && path.as_str().strip_prefix("@headers.").is_some_and(|name| {
+                !name.contains(['.', '['])
+                    && view
+                        .message()
+                        .is_ok_and(|own| own.is_some_and(|own| own.header(name).is_none()))
+            })
+    }
+
     /// The parts of the payload that the paths lead to, nested as they were.
     pub fn pick<'v>(&self, view: &'v View<'_>) -> Result<Option<Cow<'v, [u8]>>, RowError> {
         self.watch(view);
-        Ok(self.locate(view, &self.spelled_out(view))?.pick(view.json()?))
+        Ok(self.locate(view, &self.spelled_out(view))?.pick(self.payload(view)?))
+    }
+
+    /// The payload, unless a path names a field of a body that could not be read.
+    #[inline]
+    fn payload<'v>(&self, view: &'v View<'_>) -> Result<Json<'v>, RowError> {
+        if view.is_unread() {
+            let mut paths = self.paths.iter().filter(|path| !is_metadata(path));
+            paths.try_for_each(|path| path.ensure_readable(view))?;
+        }
+        view.json()
     }
 
     /// The record with every value at the paths changed as `decide` says: each occurrence of a
@@ -168,14 +193,28 @@ impl Fields {
         })
     }
 
-    /// The paths that this record has as top-level keys, in order. Such a key comes first.
+    /// The paths that this record has as top-level keys, in order. Such a key comes first, and a
+    /// variant of it last.
     #[inline]
     fn spelled_out(&self, view: &View<'_>) -> Vec<usize> {
         let mut paths = Vec::new();
         if !self.spellings.is_empty()
             && let Ok(payload) = view.json()
+            && self.spellings.has_any_variant(payload)
         {
-            self.spellings.read(payload, &mut |path, _| paths.push(path));
+            self.spellings.read(payload, Matching::Exact, &mut |path, _| paths.push(path));
+            for (index, path) in self.paths.iter().enumerate() {
+                let is_flat = || match self.matching {
+                    Matching::Exact => false,
+                    Matching::Variant => {
+                        path.resolve(payload).is_some_and(|found| found.len() == 1)
+                    }
+                    Matching::Every => true,
+                };
+                if path.segments().is_some_and(|nested| nested.len() > 1) && is_flat() {
+                    paths.push(index);
+                }
+            }
             paths.sort_unstable();
         }
         paths
@@ -186,11 +225,16 @@ impl Fields {
         if spelled_out.is_empty() && !self.has_query {
             return Ok(Cow::Borrowed(&self.usual));
         }
-        let payload = view.json()?;
+        let payload = self.payload(view)?;
         if self.has_query {
             check_searchable(payload)?;
         }
-        Ok(Cow::Owned(tree_of(&self.paths, spelled_out, Some(payload))))
+        let mut tree = tree_of(&self.paths, spelled_out, Some(payload));
+        if self.matching == Matching::Every {
+            hidden::ensure_not_encoded(payload, "the record")?;
+            tree.merge(&self.usual);
+        }
+        Ok(Cow::Owned(tree))
     }
 
     fn rewrite<'e>(
@@ -204,28 +248,21 @@ impl Fields {
         if tree.is_empty() {
             return Ok(view.record().clone());
         }
-        let payload = view.json()?;
-        let mut rewriter = Rewriter { paths: &self.paths, creates, decide, name_met_array: false };
+        let (payload, matching) = (self.payload(view)?, self.matching);
+        let mut rewriter =
+            Rewriter { paths: &self.paths, creates, matching, decide, fell_short: false };
         let mut edit = rewriter.edit(&tree, Some(payload))?;
         // Only records that need it pay for a tree of their own.
-        if self.spreads && rewriter.name_met_array {
-            edit = rewriter
-                .edit(&self.spread(tree.into_owned(), spelled_out, payload), Some(payload))?;
+        if rewriter.fell_short {
+            let mut own = Tree::default();
+            own.fit(&tree, payload, matching);
+            edit = rewriter.edit(&own, Some(payload))?;
         }
         match edit {
             Edit::Keep => Ok(view.record().clone()),
-            Edit::Replace(text) => limits::with_payload(view.record(), text.into_owned()),
+            Edit::Replace(text) => limits::with_payload(view, text.into_owned()),
             Edit::Remove | Edit::Rename(_) => Err(failed("the path is the whole record")),
         }
-    }
-
-    fn spread(&self, mut tree: Tree, spelled_out: &[usize], payload: Json<'_>) -> Tree {
-        for (index, path) in self.paths.iter().enumerate() {
-            if let Some(segments) = path.segments().filter(|_| !spelled_out.contains(&index)) {
-                tree.spread(segments, index, payload);
-            }
-        }
-        tree
     }
 
     fn edit_metadata(
@@ -241,7 +278,8 @@ impl Fields {
         let none = Message::default();
         let old = view.message()?.unwrap_or(&none);
         let mut message = old.clone();
-        for (path, slot) in self.slots.iter().filter(|(path, _)| !spelled_out.contains(path)) {
+        let applies = |path| self.matching == Matching::Every || !spelled_out.contains(path);
+        for (path, slot) in self.slots.iter().filter(|(path, _)| applies(path)) {
             edit(*path, slot, &mut message)?;
         }
         Ok(if message == *old { record } else { record.with_metadata(message) })

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use faucet_core::json::{Composer, Json, Kind};
-use faucet_core::path::Segment;
+use faucet_core::path::{Segment, is_variant};
 use faucet_core::{Path, RowError};
 use indexmap::IndexMap;
 
+use super::hidden::ensure_not_encoded;
 use crate::failed;
 use crate::keys::name_of;
 
@@ -24,6 +25,16 @@ pub struct Tree {
     children: IndexMap<Box<[u8]>, Tree>,
 }
 
+/// What a name reaches in an object that has no key spelled exactly so.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Matching {
+    Exact,
+    /// The one key that differs only in letter case or surrounding space.
+    Variant,
+    /// Each such key. In an array, the name applies to each item.
+    Every,
+}
+
 /// What becomes of one value.
 pub enum Edit<'e> {
     Keep,
@@ -38,30 +49,89 @@ impl Tree {
         segments.iter().fold(self, |node, segment| node.child(segment, path)).ends.push(path);
     }
 
-    /// Inserts every place that a path reaches in `value`, if a name applies to each item of an array.
-    pub fn spread(&mut self, segments: &[Segment], path: usize, value: Json<'_>) {
-        let Some((segment, rest)) = segments.split_first() else { return self.ends.push(path) };
-        match (segment, value.kind()) {
-            (Segment::Key(name), Kind::Object) => {
-                for (_, inner) in
-                    value.members().filter(|(key, _)| *name_of(*key) == *name.as_bytes())
-                {
-                    self.child(segment, path).spread(rest, path, inner);
-                }
-            }
-            (_, Kind::Array) if segment.index().is_none() => {
-                for (index, item) in value.elements().enumerate() {
-                    if matches!(item.kind(), Kind::Array | Kind::Object) {
-                        self.child(&Segment::Index(index), path).spread(segments, path, item);
-                    }
-                }
-            }
-            _ => {
-                if let Some(item) = segment.descend(value) {
-                    self.child(segment, path).spread(rest, path, item);
-                }
+    pub fn merge(&mut self, other: &Self) {
+        self.ends.extend(&other.ends);
+        for (name, child) in &other.children {
+            self.twin(name, child).merge(child);
+        }
+    }
+
+    /// Inserts every place that the paths of `wanted` reach in `value`, as `value` spells it.
+    pub fn fit(&mut self, wanted: &Self, value: Json<'_>, matching: Matching) {
+        self.ends.extend(&wanted.ends);
+        let Some((_, first)) = wanted.children.first() else { return };
+        let reached = wanted.below(value, Matching::Exact);
+        let sole = wanted.below(value, matching);
+        let is_lacking =
+            |place: &usize| reached[*place].is_none() && wanted.children[*place].is_key;
+        let lacking: Vec<_> = (0..reached.len()).filter(is_lacking).collect();
+        for (key, inner) in value.members() {
+            let name = name_of(key);
+            let is_reached = |(place, own): (usize, &[u8])| match matching {
+                Matching::Every => is_variant(own, &name),
+                _ => sole[place].is_some_and(|(found, _)| found == Some(key)),
+            };
+            let variants = lacking.iter().filter_map(|&place| {
+                let (own, child) = wanted.children.get_index(place)?;
+                is_reached((place, own)).then_some(child)
+            });
+            for child in wanted.at_key(key).map(|(_, child)| child).into_iter().chain(variants) {
+                self.twin(&name, child).fit(child, inner, matching);
             }
         }
+        let spreads = matching == Matching::Every && value.kind() == Kind::Array;
+        let names = spreads.then(|| wanted.names()).filter(|names| !names.is_empty());
+        for (index, item) in value.elements().enumerate() {
+            let by_index = wanted.at_index(index).map(|(_, child)| child);
+            for child in by_index.into_iter().chain(&names) {
+                let mut digits = itoa::Buffer::new();
+                self.twin(digits.format(index).as_bytes(), child).fit(child, item, matching);
+            }
+        }
+        // Text may hold JSON, which the rewriter refuses if a name is left to look for.
+        if value.kind() == Kind::String {
+            self.twin(b"", first);
+        }
+    }
+
+    /// The paths that go on by a name which cannot be an array's index.
+    fn names(&self) -> Self {
+        let named = self.children.iter().filter(|(name, child)| child.is_key && !is_index(name));
+        let children: IndexMap<_, _> =
+            named.map(|(name, own)| (name.clone(), own.clone())).collect();
+        let first = children.first().map_or(0, |(_, child)| child.first);
+        Self { first, children, ..Self::default() }
+    }
+
+    /// The child of this name, made after the model of another if need be.
+    fn twin(&mut self, name: &[u8], model: &Self) -> &mut Self {
+        let new = Self { first: model.first, ..Self::default() };
+        let child = self.children.entry(name.into()).or_insert(new);
+        child.is_key |= model.is_key;
+        child
+    }
+
+    fn has_name(&self) -> bool {
+        self.children.iter().any(|(name, child)| child.is_key && !is_index(name))
+    }
+
+    /// Whether any key of `object` is a child's name or a variant of it.
+    #[inline]
+    pub fn has_any_variant(&self, object: Json<'_>) -> bool {
+        object.members().any(|(key, _)| {
+            let name = name_of(key);
+            self.children.keys().any(|own| is_variant(own, &name))
+        })
+    }
+
+    /// Whether `object` has a key that is only a variant of a child's name.
+    fn has_stray_key(&self, object: Json<'_>) -> bool {
+        object.members().any(|(key, _)| {
+            let name = name_of(key);
+            // A wildcard makes a child of each key, and to compare them all would take too long.
+            !(self.children.len() > FEW && self.children.contains_key(&*name))
+                && self.children.keys().any(|own| is_variant(own, &name) && **own != *name)
+        })
     }
 
     fn child(&mut self, segment: &Segment, path: usize) -> &mut Self {
@@ -93,15 +163,30 @@ impl Tree {
         found.map(|(place, _, child)| (place, child))
     }
 
-    /// The value under each child, in the children's order. Of repeated keys the last counts.
-    fn below<'a>(&self, value: Json<'a>) -> Vec<Option<Json<'a>>> {
+    /// The key and value under each child, in the children's order. Of repeated keys the last counts.
+    fn below<'a>(&self, value: Json<'a>, matching: Matching) -> Vec<Option<Member<'a>>> {
         let mut found = vec![None; self.children.len()];
-        if !found.is_empty() {
-            let fields = value.members().map(|(key, value)| (self.at_key(key), value));
-            let items = value.elements().enumerate().map(|(at, item)| (self.at_index(at), item));
-            for (child, value) in fields.chain(items) {
-                if let Some((place, _)) = child {
-                    found[place] = Some(value);
+        if found.is_empty() {
+            return found;
+        }
+        let fields = value.members().map(|(key, value)| (self.at_key(key), Some(key), value));
+        let items = value.elements().enumerate().map(|(at, item)| (self.at_index(at), None, item));
+        for (child, key, value) in fields.chain(items) {
+            if let Some((place, _)) = child {
+                found[place] = Some((key, value));
+            }
+        }
+        if matching != Matching::Exact && found.contains(&None) && self.has_stray_key(value) {
+            for (found, (name, child)) in found.iter_mut().zip(&self.children) {
+                // A key that another path names exactly is that path's.
+                let mut variants = value.members().filter(|(key, _)| {
+                    is_variant(name, &name_of(*key)) && self.at_key(*key).is_none()
+                });
+                if found.is_none()
+                    && child.is_key
+                    && let (Some((key, value)), None) = (variants.next(), variants.next())
+                {
+                    *found = Some((Some(key), value));
                 }
             }
         }
@@ -109,11 +194,16 @@ impl Tree {
     }
 
     /// Calls `found` with each path that has a value.
-    pub fn read<'a>(&self, value: Json<'a>, found: &mut impl FnMut(usize, Json<'a>)) {
+    pub fn read<'a>(
+        &self,
+        value: Json<'a>,
+        matching: Matching,
+        found: &mut impl FnMut(usize, Json<'a>),
+    ) {
         self.ends.iter().for_each(|&path| found(path, value));
-        for (child, value) in self.children.values().zip(self.below(value)) {
-            if let Some(value) = value {
-                child.read(value, found);
+        for (child, member) in self.children.values().zip(self.below(value, matching)) {
+            if let Some((_, value)) = member {
+                child.read(value, matching, found);
             }
         }
     }
@@ -124,17 +214,28 @@ impl Tree {
             return Some(value.bytes().into());
         }
         let mut out = Vec::with_capacity(value.bytes().len());
-        let is_array = value.kind() == Kind::Array;
-        let mut picked =
-            if is_array { Composer::array(&mut out) } else { Composer::object(&mut out) };
-        for ((name, child), value) in self.children.iter().zip(self.below(value)) {
-            let Some(part) = value.and_then(|value| child.pick(value)) else { continue };
-            let name = String::from_utf8_lossy(name);
-            if is_array { picked.item() } else { picked.field(&name) }.extend_from_slice(&part);
+        let mut picked = match value.kind() {
+            Kind::Array => Composer::array(&mut out),
+            _ => Composer::object(&mut out),
+        };
+        for (child, member) in self.children.values().zip(self.below(value, Matching::Variant)) {
+            let Some((key, value)) = member else { continue };
+            let Some(part) = child.pick(value) else { continue };
+            match key {
+                Some(key) => picked.raw_field(key).extend_from_slice(&part),
+                None => picked.item().extend_from_slice(&part),
+            }
         }
         picked.end();
         (out.len() > 2).then(|| out.into())
     }
+}
+
+/// A value, with its key unless it is an array's item.
+type Member<'a> = (Option<Json<'a>>, Json<'a>);
+
+fn is_index(name: &[u8]) -> bool {
+    !name.is_empty() && name.iter().all(u8::is_ascii_digit)
 }
 
 /// One pass that rewrites a value as `decide` says, at every occurrence of each path.
@@ -142,9 +243,10 @@ pub struct Rewriter<'p, F> {
     pub paths: &'p [Path],
     /// Whether `decide` is also asked about missing values, whose place is then made.
     pub creates: bool,
+    pub matching: Matching,
     pub decide: F,
-    /// Set when an array stood where a path has a key.
-    pub name_met_array: bool,
+    /// Set when the paths may reach more than their exact names did; see [`Tree::fit`].
+    pub fell_short: bool,
 }
 
 impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewriter<'_, F> {
@@ -174,10 +276,16 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
         let value = value.unwrap_or(Json::NULL);
         match value.kind() {
             Kind::Array => {
-                self.name_met_array |= tree.children.values().any(|child| child.is_key);
+                self.fell_short |= self.matching == Matching::Every && tree.has_name();
                 self.container(tree, value)
             }
             Kind::Object => self.container(tree, value),
+            Kind::String if self.matching == Matching::Every => {
+                let path = tree.children.first().map(|(_, child)| &self.paths[child.first]);
+                let Some(path) = path else { return Ok(Edit::Keep) };
+                ensure_not_encoded(value, format_args!("what \"{path}\" leads into"))
+                    .map(|()| Edit::Keep)
+            }
             _ if self.creates => self.container(tree, value),
             _ => Ok(Edit::Keep),
         }
@@ -190,9 +298,13 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
             _ => Composer::object(&mut out),
         };
         let mut missing = vec![true; if self.creates { tree.children.len() } else { 0 }];
-        let mut changed = false;
+        // The bits keep a repeated key from standing in for a child that is not there.
+        let (mut changed, mut met, mut bits) = (false, 0, 0u64);
         let mut decide = |child: Option<(usize, &Tree)>, value| {
             let Some((place, child)) = child else { return Ok(Edit::Keep) };
+            let bit = 1u64.unbounded_shl(place as u32);
+            met += usize::from(bits & bit == 0);
+            bits |= bit;
             if let Some(missing) = missing.get_mut(place) {
                 *missing = false;
             }
@@ -215,6 +327,9 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
                 Edit::Rename(_) => return Err(failed("an array's item has no name to change")),
                 Edit::Remove => {}
             }
+        }
+        if self.matching != Matching::Exact && met < tree.children.len() {
+            self.fell_short = self.fell_short || tree.has_stray_key(value);
         }
         for ((name, child), _) in tree.children.iter().zip(missing).filter(|(_, missing)| *missing)
         {

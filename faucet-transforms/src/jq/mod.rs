@@ -52,7 +52,8 @@ impl Transform for Program {
 impl Program {
     fn run(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         let view = record.view();
-        let payload = Bytes::copy_from_slice(view.json()?.bytes());
+        let payload = if self.needs_fields { view.fields() } else { view.json() };
+        let payload = Bytes::copy_from_slice(payload?.bytes());
         let input = value::read(&payload)?;
         let meta = self.uses_meta.then(|| metadata(&view)).transpose()?;
         let meter = Meter::new(&self.filter.lut, payload.len());
@@ -64,7 +65,7 @@ impl Program {
             bytes += text.as_ref().map_or(0, Vec::len);
             limits::check_output(earlier + 1, bytes)?;
             let changed = text.filter(|text| *text != payload);
-            out.push(changed.map_or_else(|| record.clone(), |text| record.with_json(text)));
+            out.push(changed.map_or_else(|| record.clone(), |text| view.with_json(text)));
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use jaq_core::load::parse::Def;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Filter};
 use jaq_json::Val;
+use regex::Regex;
 use serde::de::IgnoredAny;
 
 use super::meter::Metered;
@@ -20,6 +21,8 @@ pub struct Program {
     pub filter: Filter<Metered>,
     pub uses_meta: bool,
     pub uses_time: bool,
+    /// A body that could not be read would only seem to lack what the program looks for.
+    pub needs_fields: bool,
 }
 
 impl Program {
@@ -29,7 +32,9 @@ impl Program {
         loop {
             let missing = match compile(source, uses_meta, uses_time)? {
                 Ok(filter) => {
-                    return Ok(Self { source: source.to_owned(), filter, uses_meta, uses_time });
+                    let needs_fields = needs_fields(source);
+                    let source = source.to_owned();
+                    return Ok(Self { source, filter, uses_meta, uses_time, needs_fields });
                 }
                 Err(missing) => missing,
             };
@@ -67,6 +72,20 @@ impl Program {
             rest = after;
         }
         text + rest
+    }
+}
+
+/// Whether a program looks at more of its input than `.data`. What it does after a pipe is taken
+/// to be about that, and any doubt counts as yes.
+fn needs_fields(source: &str) -> bool {
+    let pattern = Regex::new(r#"(?:^|[^\w\])"?.])(\.(?:\w+|["\[.])?)|\|"#).expect("it is valid");
+    let marks: Vec<_> = pattern.captures_iter(source).map(|found| found.get(1)).collect();
+    let from_first = marks.iter().skip_while(|path| path.is_none());
+    let paths: Vec<_> = from_first.map_while(|path| Some(path.as_ref()?.as_str())).collect();
+    match paths[..] {
+        [] => !source.contains(META) || source.contains('{'),
+        ["."] => source.trim() != ".",
+        _ => paths.iter().any(|path| *path != ".data"),
     }
 }
 

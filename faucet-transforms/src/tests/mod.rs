@@ -5,6 +5,7 @@ mod editing;
 mod filter;
 mod jq;
 mod metadata;
+mod names;
 mod properties;
 mod reference;
 mod reshaping;

@@ -1,6 +1,7 @@
 use faucet_common_codecs::Registry;
 use faucet_common_kafka::{Connection, Role, check_topic_name};
 use faucet_common_net::Tls;
+use faucet_core::codec::{AvroSchema, ProtobufSchema, Schema};
 use faucet_core::policy::Seconds;
 use faucet_core::template::ValueTemplate;
 use faucet_core::{
@@ -31,7 +32,7 @@ pub struct KafkaSinkConfig {
     #[serde(default)]
     pub key_format: KeyFormat,
     /// How the value is encoded. While unset, a broker message that no step changed goes out byte
-    /// for byte, and any other record as JSON.
+    /// for byte, an edited one in the format that it came in, and any other record as JSON.
     pub value_format: Option<ValueFormat>,
     /// Send this field as the value, in place of the whole record.
     pub value_field: Option<Path>,
@@ -49,7 +50,7 @@ pub struct KafkaSinkConfig {
     /// rows are then sent again on a new one; none of them fails.
     #[serde(default = "publish_timeout")]
     pub publish_timeout_secs: Seconds,
-    /// The schema registry for the Avro formats: `http(s)://[user:password@]host:port`.
+    /// The schema registry for `avro_bytes` and `avro_string`: `http(s)://[user:password@]host:port`.
     pub schema_registry_url: Option<Secret>,
     /// The registry's login as `user:password`, if it is not in the URL.
     pub schema_registry_user_info: Option<Secret>,
@@ -84,6 +85,20 @@ pub enum ValueFormat {
     Bytes,
     /// What an unset format sends, in Confluent's framing under the Avro schema `bytes`.
     AvroBytes,
+    /// The value as MessagePack.
+    Msgpack,
+    /// The value as one type of Protobuf message.
+    Protobuf(
+        #[serde(deserialize_with = "Schema::from_protobuf")]
+        #[schemars(with = "ProtobufSchema")]
+        Schema,
+    ),
+    /// The value as one Avro datum.
+    Avro(
+        #[serde(deserialize_with = "Schema::from_avro")]
+        #[schemars(with = "AvroSchema")]
+        Schema,
+    ),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -138,6 +153,13 @@ impl KafkaSinkConfig {
         }
     }
 
+    pub(crate) fn schema(&self) -> Option<Schema> {
+        match self.value_format? {
+            ValueFormat::Protobuf(schema) | ValueFormat::Avro(schema) => Some(schema),
+            _ => None,
+        }
+    }
+
     /// The topics that are known before any record is.
     pub(crate) fn fixed_topics(&self) -> impl Iterator<Item = &str> {
         let fallback = self.topic.as_ref().and_then(Template::as_fixed);
@@ -166,7 +188,7 @@ impl KafkaSinkConfig {
             Err(problem) => check.error(key, problem),
             Ok(None) if avro => check.error(key, "the Avro formats need a schema registry"),
             Ok(Some(_)) if !avro => {
-                check.error(key, "only the Avro formats use it; set value_format to avro_bytes");
+                check.error(key, "only avro_bytes and avro_string use it; set value_format to avro_bytes, or to {avro: {schema_registry_url: …}}");
             }
             Ok(None) if self.schema_registry_user_info.is_some() => {
                 check.error("schema_registry_user_info", "it needs schema_registry_url");
@@ -190,6 +212,9 @@ impl SinkConfig for KafkaSinkConfig {
     fn check(&self, upstream: &Upstream, check: &mut Check) {
         self.connection.check(&self.role(), check);
         self.check_avro(check);
+        if let Some(schema) = self.schema() {
+            schema.check(check);
+        }
         if self.topic.is_none() && self.topic_map.is_empty() {
             check.error("topic", "set topic, topic_map or both");
         }

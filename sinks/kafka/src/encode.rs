@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use faucet_core::codec::Relabel;
 use faucet_core::json::Json;
-use faucet_core::outgoing::{Body, BodyFormat};
+use faucet_core::outgoing::{Body, BodyFormat, BodyShape};
 use faucet_core::record::{Header, Message, Origin, Position, Text, View};
 use faucet_core::{ErrorKind, RowError};
 use rdkafka::message::OwnedHeaders;
@@ -34,12 +35,16 @@ pub fn encode<'a>(
         ValueFormat::String => Some(BodyFormat::String),
         ValueFormat::Bytes => Some(BodyFormat::Bytes),
         ValueFormat::AvroBytes => None,
+        ValueFormat::Msgpack => Some(BodyFormat::Msgpack),
+        ValueFormat::Protobuf(schema) => Some(BodyFormat::Protobuf(schema)),
+        ValueFormat::Avro(schema) => Some(BodyFormat::Avro(schema)),
     });
-    let body = || Body::new(view, format, config.value_field.as_ref());
-    let body = (!is_tombstone(view)?).then(body).transpose()?;
-    let content_type = body.as_ref().and_then(|body| body.content_type);
-    let Headers { list: headers, size, .. } = headers(config, view, content_type)?;
-    let value = body.map(|body| match schemas.value {
+    let field = config.value_field.as_ref();
+    let shape = BodyShape { format, field, compression: None, schema_id: schemas.value };
+    let body = (!is_tombstone(view)?).then(|| Body::new(view, shape)).transpose()?;
+    let relabel = body.as_ref().and_then(|body| body.relabel);
+    let Headers { list: headers, size, .. } = headers(config, view, relabel)?;
+    let value = body.map(|body| match schemas.value.filter(|_| format.is_none()) {
         Some(id) => avro::framed(id, &body.bytes, config.avro_length_prefix).into(),
         None => body.bytes,
     });
@@ -79,17 +84,20 @@ fn key<'a>(
     }
 }
 
-/// `new_type` is the content type of a body that was encoded anew.
 fn headers<'a>(
     config: &'a KafkaSinkConfig,
     view: &View<'_>,
-    new_type: Option<&str>,
+    relabel: Option<Relabel>,
 ) -> Result<Headers<'a>, RowError> {
     let mut headers = Headers { config, list: None, size: 0 };
     let position = &view.record().position;
     if config.preserve_metadata
         && let Some(message) = view.message()?
     {
+        let mut message = Cow::Borrowed(message);
+        if let Some(relabel) = relabel {
+            relabel.apply(message.to_mut());
+        }
         let from_rabbitmq = message.exchange.is_some()
             || matches!(*position.origin, Origin::Queue { .. } | Origin::Stream { .. });
         let mut name = String::new();
@@ -103,7 +111,7 @@ fn headers<'a>(
             headers.keep(&name, as_text(value).as_deref());
         }
         if from_rabbitmq {
-            headers.keep_properties(message, position, new_type);
+            headers.keep_properties(&message, position);
         }
     }
     for (name, template) in &config.headers {
@@ -166,7 +174,7 @@ impl Headers<'_> {
     }
 
     /// The names and the order are those of Confluent's RabbitMQ source connector.
-    fn keep_properties(&mut self, message: &Message, position: &Position, new_type: Option<&str>) {
+    fn keep_properties(&mut self, message: &Message, position: &Position) {
         let properties = &message.properties;
         let (consumer_tag, delivery_tag) = match &*position.origin {
             Origin::Queue { consumer_tag, .. } => {
@@ -174,13 +182,9 @@ impl Headers<'_> {
             }
             _ => (None, None),
         };
-        let (content_type, content_encoding) = match new_type {
-            Some(new_type) => (Some(new_type.as_bytes()), None),
-            None => (properties.content_type.as_deref(), properties.content_encoding.as_deref()),
-        };
         self.keep("rabbitmq.consumer.tag", consumer_tag);
-        self.keep("rabbitmq.content.type", content_type);
-        self.keep("rabbitmq.content.encoding", content_encoding);
+        self.keep_text("rabbitmq.content.type", &properties.content_type);
+        self.keep_text("rabbitmq.content.encoding", &properties.content_encoding);
         self.keep_number("rabbitmq.delivery.mode", properties.delivery_mode);
         self.keep_number("rabbitmq.priority", properties.priority);
         self.keep_text("rabbitmq.correlation.id", &properties.correlation_id);

@@ -14,6 +14,9 @@ pub async fn examine(mut config: KafkaSinkConfig, checkup: &mut Checkup) -> Resu
     let examined = examine_cluster(&config, &producer, checkup).await;
     producer.close().await;
     examined?;
+    if let Some(schema) = config.schema() {
+        schema.examine(checkup).await;
+    }
     if let Some(registry) = config.registry().map_err(Error::config)? {
         checkup.note(registry.reach(config.connection.connect_timeout_secs.0).await);
     }

@@ -96,12 +96,16 @@ impl Topics {
             let timeout = config.connection.connect_timeout_secs.0;
             if config.key_format == KeyFormat::AvroString {
                 let subject = format!("{topic}-key");
-                schemas.key = Some(registry.register(&subject, "string", timeout).await?);
+                schemas.key = Some(registry.register(&subject, r#""string""#, timeout).await?);
             }
             if config.value_format == Some(ValueFormat::AvroBytes) {
                 let subject = format!("{topic}-value");
-                schemas.value = Some(registry.register(&subject, "bytes", timeout).await?);
+                schemas.value = Some(registry.register(&subject, r#""bytes""#, timeout).await?);
             }
+        }
+        if let Some(schema) = config.schema() {
+            let codec = schema.codec().map_err(Error::config)?;
+            schemas.value = codec.prepare_writing(Some(&format!("{topic}-value"))).await?;
         }
         self.usable.insert(topic.to_owned(), schemas);
         Ok(Ok(schemas))

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use faucet_common_stream::protocol::Compression;
 use faucet_common_stream::{Create, Creation, Endpoint, MAX_NAME_BYTES, Usage, name_problem};
+use faucet_core::codec;
 use faucet_core::outgoing::MessageShape;
 use faucet_core::policy::Seconds;
 use faucet_core::{
@@ -52,7 +53,8 @@ pub struct StreamSinkConfig {
     #[serde(default = "one")]
     #[schemars(range(min = 1))]
     pub sub_entry_size: u16,
-    /// How those entries are compressed.
+    /// How those entries are compressed. Without sub-entries, `gzip` or `zstd` compresses each body
+    /// and sets its `content_encoding`.
     #[serde(default)]
     pub compression: Compression,
     /// Write each row exactly once, through crashes and lost connections. It needs
@@ -72,6 +74,14 @@ fn one() -> u16 {
 }
 
 impl StreamSinkConfig {
+    pub(crate) fn body_compression(&self) -> Option<codec::Compression> {
+        match (self.sub_entry_size, self.compression) {
+            (1, Compression::Gzip) => Some(codec::Compression::Gzip),
+            (1, Compression::Zstd) => Some(codec::Compression::Zstd),
+            _ => None,
+        }
+    }
+
     pub(crate) fn creation(&self) -> Option<Create> {
         self.create.as_ref()?.wanted()
     }
@@ -145,8 +155,10 @@ impl SinkConfig for StreamSinkConfig {
         self.shape.check(check);
         self.check_destination(upstream, check);
         self.check_deduplication(upstream, check);
-        if self.compression != Compression::None && self.sub_entry_size == 1 {
-            check.error("compression", "it needs a sub_entry_size above 1");
+        if self.body_compression().is_some() {
+            self.shape.check_compression(check);
+        } else if self.compression != Compression::None && self.sub_entry_size == 1 {
+            check.error("compression", "lz4 and snappy need a sub_entry_size above 1");
         }
         check.positive("publish_timeout_secs", self.publish_timeout_secs);
     }
@@ -160,6 +172,7 @@ impl SinkConfig for StreamSinkConfig {
     }
 
     async fn examine(&self, _: &Upstream, checkup: &mut Checkup) -> Result<()> {
+        self.shape.examine(checkup).await;
         let usage = Usage {
             stream: self.fixed_stream(),
             super_stream: self.super_stream.as_deref(),
@@ -170,6 +183,7 @@ impl SinkConfig for StreamSinkConfig {
     }
 
     async fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
+        self.shape.prepare().await?;
         Ok(Box::new(StreamSink::open(self, context).await?))
     }
 }

@@ -5,8 +5,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use faucet_common_stream::message::{self, Encoder, FILTER_HEADER};
 use faucet_common_stream::protocol::Publishing;
 use faucet_common_stream::{Feature, Peer};
+use faucet_core::codec::Relabel;
 use faucet_core::outgoing::Body;
-use faucet_core::record::{Header, Metadata, Text, View};
+use faucet_core::record::{Form, Header, Metadata, Text, View};
 use faucet_core::{ErrorKind, Path, Record, RowError};
 
 use crate::StreamSinkConfig;
@@ -34,7 +35,7 @@ pub struct Encoding<'a> {
 #[derive(Clone, Copy)]
 struct Shared {
     length: usize,
-    content_type: Option<&'static str>,
+    relabel: Option<Relabel>,
     /// They were made for JSON that goes out as it is.
     is_json: bool,
 }
@@ -46,7 +47,9 @@ impl<'a> Encoding<'a> {
         let is_uniform =
             config.header_fields.is_empty() && templates.all(|value| value.as_constant().is_some());
         let adds_nothing = shape.headers.is_empty() && shape.properties.is_empty();
-        let keeps_body = shape.value_format.is_none() && shape.value_field.is_none();
+        let keeps_body = shape.value_format.is_none()
+            && shape.value_field.is_none()
+            && config.body_compression().is_none();
         Self {
             config,
             encoder: Encoder::new(peer.has(Feature::HeaderSections)),
@@ -70,28 +73,36 @@ impl<'a> Encoding<'a> {
         if let Some(whole) = message::as_it_arrived(record).filter(|_| self.is_relay) {
             return push(id, self.filter_in(whole), &[], whole, out);
         }
-        let shares =
-            self.is_uniform && !(self.config.shape.preserve_metadata && has_metadata(record));
-        let is_json = self.keeps_body && record.body_format().is_none();
+        let shares = self.is_uniform && !(self.takes_labels(record) && has_metadata(record));
+        let is_json = self.keeps_body && record.form() == Form::Json;
         // The rows of a file differ in nothing but their bodies.
         if let Some(shared) = self.shared.filter(|shared| shares && is_json && shared.is_json) {
             self.head.truncate(shared.length);
             return self.push_body(id, record.payload(), out);
         }
         let view = record.view();
-        let body @ Body { content_type, .. } = &self.config.shape.body(&view)?;
+        let body @ Body { relabel, .. } =
+            &self.config.shape.body(&view, self.config.body_compression())?;
         match self.shared {
-            Some(shared) if shares && shared.content_type == *content_type => {
+            Some(shared) if shares && shared.relabel == *relabel => {
                 self.head.truncate(shared.length);
             }
             _ => {
                 self.shared = None;
                 self.write_sections(&view, body)?;
-                let (length, content_type) = (self.head.len(), *content_type);
-                self.shared = shares.then_some(Shared { length, content_type, is_json });
+                let (length, relabel) = (self.head.len(), *relabel);
+                self.shared = shares.then_some(Shared { length, relabel, is_json });
             }
         }
         self.push_body(id, &body.bytes, out)
+    }
+
+    /// Whether any of a record's own metadata goes out. A body that is written anew keeps its labels.
+    #[inline]
+    fn takes_labels(&self, record: &Record) -> bool {
+        self.config.shape.preserve_metadata
+            || self.config.body_compression().is_some()
+            || matches!(record.form(), Form::Edited { .. })
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use faucet_common_amqp::{
     Arguments, Binding, ConnectionConfig, ExchangeKind, Queue, QueueType, check_name,
 };
+use faucet_core::codec::Compression;
 use faucet_core::outgoing::MessageShape;
 use faucet_core::policy::Seconds;
 use faucet_core::{Check, Path, Template, Upstream};
@@ -30,6 +31,9 @@ pub struct RabbitmqSink {
     pub routing_key_jsonpath: Option<Path>,
     #[serde(flatten)]
     pub shape: MessageShape,
+    /// How each body is compressed, which also sets `content_encoding`. While unset, a body keeps
+    /// the compression that it came with, unless `value_format` or `value_field` is set.
+    pub compression: Option<Compression>,
     /// Publish with delivery mode 2, so that a durable queue keeps the message through a restart.
     pub persistent: bool,
     /// Make a message that reaches no queue that row's error. It has no effect without `confirm`.
@@ -78,6 +82,7 @@ impl Default for RabbitmqSink {
             routing_key_field: None,
             routing_key_jsonpath: None,
             shape: MessageShape::default(),
+            compression: None,
             persistent: true,
             mandatory: true,
             confirm: true,
@@ -117,6 +122,9 @@ impl RabbitmqSink {
     pub(crate) fn check_keys(&self, upstream: &Upstream, check: &mut Check) {
         self.connection.check(check);
         self.shape.check(check);
+        if self.compression.is_some() {
+            self.shape.check_compression(check);
+        }
         self.check_route(upstream, check);
         for (name, cure) in
             [("delivery_mode", "set persistent instead"), ("subject", "only streams have it")]

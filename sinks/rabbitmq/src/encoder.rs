@@ -113,7 +113,7 @@ impl Encoder {
         out: &mut BytesMut,
     ) -> Result<Encoded, RowError> {
         let config = &*self.config;
-        let body = config.shape.body(view)?;
+        let body = config.shape.body(view, config.compression)?;
         let mut message = config.shape.message(view, &body)?;
         message.properties.delivery_mode = Some(if config.persistent { 2 } else { 1 });
         if config.keeps_copies {

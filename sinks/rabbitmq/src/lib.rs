@@ -37,10 +37,12 @@ impl SinkConfig for RabbitmqSink {
     }
 
     async fn examine(&self, _: &Upstream, checkup: &mut Checkup) -> Result<()> {
+        self.shape.examine(checkup).await;
         examine::examine(self, checkup).await
     }
 
     async fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
+        self.shape.prepare().await?;
         let link = context.monitor.link();
         let mut dialer = self.connection.dialer(context.monitor.name())?;
         let config = Arc::new(self.clone());

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use faucet_common_files::csv::{Dialect, Symbol};
 use faucet_common_files::{Charset, Compression, Format, paths};
+use faucet_core::record::ValueFormat;
 use faucet_core::{
     Check, Checkup, Result, Source, SourceConfig, SourceContext, SourceFacts, async_trait,
 };
@@ -37,6 +38,9 @@ pub struct FileSourceConfig {
     /// For CSV and TSV. Cells stay text until a `cast` step.
     #[serde(default)]
     pub csv: CsvOptions,
+    /// For `format: messages`: how an archived body is read when a step or sink looks inside it.
+    #[serde(default)]
+    pub value_format: ValueFormat,
     /// The most rows in one batch. With 0, as many as one read brings.
     #[serde(default = "default_batch_size")]
     pub batch_size: usize,
@@ -81,6 +85,7 @@ impl FileSourceConfig {
             compression: Compression::default(),
             encoding: None,
             csv: CsvOptions::default(),
+            value_format: ValueFormat::Auto,
             batch_size: default_batch_size(),
         }
     }
@@ -97,6 +102,12 @@ impl SourceConfig for FileSourceConfig {
         let may_vary = self.format == Format::Auto && paths::is_glob(&self.path);
         if self.csv != CsvOptions::default() && !format.is_table() && !may_vary {
             check.error("csv", "these settings are for CSV and TSV; set format, or remove them");
+        }
+        if self.value_format != ValueFormat::Auto && format != Format::Messages {
+            check.error("value_format", "it is for format: messages; set format, or remove it");
+        }
+        if let Some(schema) = self.value_format.schema() {
+            schema.check(check);
         }
     }
 

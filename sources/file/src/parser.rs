@@ -19,6 +19,7 @@ pub const NOT_UTF8: &str =
 pub struct Parser {
     pub name: String,
     pub format: Format,
+    pub value_format: ValueFormat,
     pub limits: Limits,
     /// Set for CSV and TSV.
     pub table: Option<Table>,
@@ -78,7 +79,7 @@ impl Parser {
     fn body(&self, text: Bytes, position: Position) -> Result<Record, String> {
         let decoding = |format| Decoding::new(format, &self.limits);
         if self.format == Format::Messages {
-            return archive::read(&text, decoding(ValueFormat::Auto), position);
+            return archive::read(&text, decoding(self.value_format), position);
         }
         simdutf8::basic::from_utf8(&text).map_err(|_| NOT_UTF8)?;
         Ok(Record::from_body(text, decoding(ValueFormat::String), Metadata::None, position))

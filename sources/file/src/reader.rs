@@ -58,7 +58,13 @@ impl Opener {
         let table = format.is_table().then(|| Table::new(self.config.csv, format));
         Ok(Reader {
             framer: if self.keeps_position { framer.fingerprinting() } else { framer },
-            parser: Parser { name, format, limits: self.limits, table },
+            parser: Parser {
+                name,
+                format,
+                value_format: self.config.value_format,
+                limits: self.limits,
+                table,
+            },
             reached: Mark::default(),
         })
     }

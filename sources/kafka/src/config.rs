@@ -113,6 +113,7 @@ impl SourceConfig for KafkaSourceConfig {
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {
+        self.reading.examine(checkup).await;
         examine(self, checkup).await
     }
 

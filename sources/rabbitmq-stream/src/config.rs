@@ -148,6 +148,7 @@ impl SourceConfig for StreamSourceConfig {
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {
+        self.reading.examine(checkup).await;
         let usage = Usage {
             stream: self.stream.as_deref(),
             super_stream: self.super_stream.as_deref(),

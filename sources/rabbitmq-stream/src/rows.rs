@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use faucet_common_stream::message;
 use faucet_common_stream::protocol::{Entries, Entry, Malformed};
 use faucet_core::consume::Reading;
-use faucet_core::json::{self, Composer, Json};
+use faucet_core::json::{self, Json};
 use faucet_core::record::{Decoding, Header, Metadata, Origin, Position, RecordId, ValueFormat};
 use faucet_core::{Batch, ErrorKind, Record, Row, RowError};
 
@@ -177,7 +177,7 @@ impl Reader {
     fn is_bare_body(self, entry: &[u8]) -> bool {
         match self.decoding.format {
             ValueFormat::Auto | ValueFormat::Json => Json::parse(entry).is_ok(),
-            ValueFormat::String | ValueFormat::Bytes => !entry.starts_with(b"\0\x53"),
+            _ => !entry.starts_with(b"\0\x53"),
         }
     }
 
@@ -191,18 +191,17 @@ impl Reader {
 fn with_metadata(record: &Record) -> Result<Record, RowError> {
     let Metadata::Encoded(encoded, _) = record.metadata() else { unreachable!("it was just read") };
     let message::Decoded { message, application_properties } = message::decode(encoded)?;
-    let mut out = Vec::with_capacity(record.payload().len() + 256);
-    let mut object = Composer::object(&mut out);
-    let view = record.view();
-    view.decoded()?.write_json(object.field("data"));
-    json::write(object.field("stream"), &record.position.origin.queue());
-    json::write(object.field("offset"), &record.position.at);
-    for name in METADATA_PROPERTIES {
-        message.properties.get(name).unwrap_or(Header::Null).write_json(object.field(name));
-    }
-    json::write(object.field("durable"), &message.properties.delivery_mode.map(|mode| mode == 2));
-    application_properties.write_json(object.field("application_properties"));
-    view.flag_base64(&mut object);
-    object.end();
-    Ok(record.with_json(out))
+    record.view().beside_metadata(256, |object| {
+        json::write(object.field("stream"), &record.position.origin.queue());
+        json::write(object.field("offset"), &record.position.at);
+        for name in METADATA_PROPERTIES {
+            message.properties.get(name).unwrap_or(Header::Null).write_json(object.field(name));
+        }
+        json::write(
+            object.field("durable"),
+            &message.properties.delivery_mode.map(|mode| mode == 2),
+        );
+        application_properties.write_json(object.field("application_properties"));
+        Ok(())
+    })
 }

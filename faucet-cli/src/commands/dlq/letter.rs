@@ -3,7 +3,7 @@
 use faucet_core::dead_letter::Envelope;
 use faucet_core::json::{Json, Kind};
 use faucet_core::policy::Limits;
-use faucet_core::record::{Decoding, Message, Text, ValueFormat};
+use faucet_core::record::{Decoding, Text, ValueFormat};
 use faucet_core::{Entry, Pipeline, Record};
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Entry), 
             let mended = edited.filter(|edited| edited.kind() != Kind::String);
             let mended = mended.map(|json| json.one_line().into_owned());
             let mended =
-                mended.or_else(|| object_in(payload?)).map(|json| with_body(&original, json));
+                mended.or_else(|| object_in(payload?)).map(|json| original.with_json(json));
             let source = &pipeline.inputs[input].source;
             match source.reread(mended.as_ref().unwrap_or(&original), limits) {
                 Some(row) => row.map_err(|_| UNMENDED)?,
@@ -34,20 +34,10 @@ pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Entry), 
             }
         }
         (_, Some(edited)) if edited.kind() == Kind::String => return Err(AMBIGUOUS.to_owned()),
-        (_, Some(edited)) => with_body(&original, edited.one_line().into_owned()),
+        (_, Some(edited)) => original.with_json(edited.one_line().into_owned()),
         (_, None) => original,
     };
     Ok((record, entry))
-}
-
-/// The user's JSON in place of a body, which may have been compressed.
-fn with_body(original: &Record, json: Vec<u8>) -> Record {
-    let record = original.with_json(json);
-    let Ok(Some(mut message)) = original.view().message().map(Option::<&Message>::cloned) else {
-        return record;
-    };
-    message.properties.content_encoding = None;
-    record.with_metadata(message)
 }
 
 /// Whether `payload` is what a letter shows of this body, so that nobody has edited it.
@@ -64,9 +54,15 @@ fn shows(payload: Json<'_>, body: &Record) -> bool {
     if same_json(payload.bytes(), &shown) {
         return true;
     }
-    shown.clear();
-    Text(bytes).write_json(&mut shown);
-    same_json(payload.bytes(), &shown)
+    // A letter may date from when its body could not be read, or was read without its labels.
+    let expanded = body.view().expanded().map_or(bytes.clone(), |own| own.into_owned().into());
+    [bytes, expanded].into_iter().any(|bytes| {
+        let unmarked = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let is_json = same_json(payload.bytes(), unmarked);
+        shown.clear();
+        Text(bytes).write_json(&mut shown);
+        is_json || same_json(payload.bytes(), &shown)
+    })
 }
 
 /// A tool such as jq respells the letters that pass through it.

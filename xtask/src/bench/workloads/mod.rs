@@ -1,5 +1,6 @@
 //! The list of workloads.
 
+mod codecs;
 mod files;
 mod kafka;
 mod latency;
@@ -58,6 +59,7 @@ const ALL: &[Workload] = &[
     workload!("formats", files::formats, "Each file format, written and read back"),
     workload!("w8-duckdb", tables::into_duckdb, "File and queue to DuckDB", "sink-duckdb"),
     workload!("w8-postgres", tables::into_postgres, "File and queue to Postgres"),
+    workload!("w9", codecs::each, "Each codec: decode, set a field, encode", "avro", "protobuf"),
     workload!("latency", latency::run, "Queue to queue at 1,000 messages a second"),
     workload!("backlog", relay::backlog, "Peak memory on a backlog of 1 MiB messages"),
     workload!("startup", startup::run, "validate, and a run of ten rows"),
