@@ -33,9 +33,9 @@ impl Preview {
         let mut pipeline = self.file.load(Loader::new(registry).offline())?.pipeline;
         if !self.requeue && pipeline.inputs.iter().any(reads_queue) {
             return Err(Error::config(
-                "AMQP cannot peek at a queue: a preview takes messages and puts them back, and each \
-                 look spends one of a quorum message's deliveries (after 20, by default, the broker \
-                 drops or dead-letters it); pass --requeue to look anyway",
+                "AMQP cannot peek at a queue: a preview takes messages and puts them back, which \
+                 marks them as redelivered and may move them to QUEUE.parked, where only faucet \
+                 reads them; pass --requeue to look anyway",
             ));
         }
         for input in &mut pipeline.inputs {

@@ -52,7 +52,10 @@ impl Redrive {
         if self.to.as_ref() == Some(&self.queue) {
             return Err(Error::config("--to names the queue that is being emptied; name another"));
         }
-        for name in [&self.queue].into_iter().chain(&self.to) {
+        if self.limit.is_none() {
+            dead.known_depth().await?;
+        }
+        if let Some(name) = &self.to {
             DlqQueue { name: name.clone(), ..dead.clone() }.depth().await?;
         }
         let route = Route { from: self.queue.as_str().into(), to: self.to.map(Text::from) };
@@ -182,7 +185,10 @@ fn spread_keys(message: &mut Message, keys: &[Text], queue: Text) -> Text {
 /// What else the labels hold was the broker's, or no relay may publish it.
 fn take_labels_off(message: &mut Message) {
     if let Some(label) = message.header(PARKED_HEADER).and_then(table) {
+        let priority = label.get("priority").and_then(Header::as_i64);
+        let priority = priority.and_then(|priority| priority.try_into().ok());
         message.properties.expiration = text(label, "expiration");
+        message.properties.priority = priority.or(message.properties.priority);
     }
     let Some(Table(headers)) = &mut message.headers else { return };
     let labels = [PARKED_HEADER, ARRIVAL_HEADER, "CC", "BCC"];

@@ -9,7 +9,8 @@ use faucet_common_amqp::{ConnectionConfig, Failure};
 use faucet_core::consume::{Bounds, Mode};
 use faucet_core::record::{Header, Message, Position, Table, Text};
 use faucet_core::{
-    Ending, Pace, Pipeline, Receipt, Record, Result, Sink, SinkConfig, SinkContext, async_trait,
+    Ending, Error, Pace, Pipeline, Receipt, Record, Result, Sink, SinkConfig, SinkContext,
+    async_trait,
 };
 use faucet_sink_rabbitmq::RabbitmqSink;
 use faucet_source_rabbitmq::RabbitmqSource;
@@ -42,6 +43,15 @@ impl DlqQueue {
             failure.explain(&format!("use {self}"), |code| {
                 (code == Refusal::NOT_FOUND).then_some(missing)
             })
+        })
+    }
+
+    /// Its depth, without which a pass over it would take the messages that stay again and again.
+    pub async fn known_depth(&self) -> Result<u32> {
+        self.depth().await?.ok_or_else(|| {
+            Error::fatal(format!(
+                "the broker does not tell this user how many messages {self} holds, so a pass over it could not end; grant the right to configure that queue"
+            ))
         })
     }
 

@@ -44,6 +44,18 @@ async fn user_who_may_only_write_publishes_and_is_told_of_a_missing_exchange() {
 }
 
 #[tokio::test]
+async fn redrive_needs_a_limit_where_it_may_not_ask_for_the_depth() {
+    let (vhost, amqp, faucet) = broker().await;
+    amqp.declare_queue("failed", QueueKind::Classic).await;
+    amqp.publish("failed", rows(1..=3)).await;
+    let url = restricted(&vhost, "^amq.default$", "^failed$").await;
+    let redrive = ["redrive", "--url", &url, "--queue", "failed", "--limit", "3"];
+    faucet.exec(&redrive[..5]).await.assert_exit(1, "a pass over it could not end");
+    faucet.exec(&redrive).await.assert_exit(0, "3 left");
+    assert_ids(&amqp.drain_ids("failed").await, 1..=3);
+}
+
+#[tokio::test]
 async fn redrive_keeps_a_key_that_it_may_not_look_up() {
     let (vhost, amqp, faucet) = broker().await;
     amqp.declare_queue("dead", QueueKind::Classic).await;

@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 
 use crate::{Rig, first_arrivals, merged, on_both_queue_types, pipeline};
 
-on_both_queue_types!(relay_needs_one_channel_at_each_end, user_who_may_not_ask_for_depths_reads_all);
+on_both_queue_types!(
+    relay_needs_one_channel_at_each_end,
+    user_who_may_not_ask_for_depths_reads_all
+);
 
 /// A user named after the vhost, with these rights to configure, write and read.
 async fn login(rig: &Rig, rights: [&str; 3]) -> Value {
@@ -30,7 +33,8 @@ async fn relay_needs_one_channel_at_each_end(kind: QueueKind) {
         vec![method]
     };
     let port = rewrite_methods(rig.vhost.ports.amqp, |method| vec![method], count_checks).await;
-    let source = merged(login.clone(), json!({"url": rig.vhost.url_at("amqp", port), "queue": "in"}));
+    let source =
+        merged(login.clone(), json!({"url": rig.vhost.url_at("amqp", port), "queue": "in"}));
     let sink = merged(login, json!({"routing_key": "out"}));
     let mut run = rig.faucet.start(pipeline(rig.rabbitmq(source), rig.rabbitmq(sink)));
     run.until("it has checked its permission", async || checks.load(Relaxed) > 0).await;
@@ -66,7 +70,8 @@ async fn consumer_that_the_broker_cancels_and_keeps_is_replaced() {
     };
     let port = rewrite_methods(rig.vhost.ports.amqp, |method| vec![method], cancel_once).await;
     rig.amqp.publish("in", rows(1..=2000)).await;
-    let source = json!({"url": rig.vhost.url_at("amqp", port), "queue": "in", "idle_timeout_secs": 1});
+    let source =
+        json!({"url": rig.vhost.url_at("amqp", port), "queue": "in", "idle_timeout_secs": 1});
     rig.faucet.run(rig.draining(source)).await.assert_exit(0, "consumer_timeout");
     assert_ids(&crate::sorted(first_arrivals(&rig.faucet.ids("out.jsonl"))), 1..=2000);
     assert_ids(&rig.amqp.drain_ids("in").await, []);

@@ -62,7 +62,8 @@ async fn failing_runs_lose_nothing_and_keep_the_order() {
         let mut said_so = false;
         for _ in 0..runs {
             let run = rig.faucet.run(&failing).await;
-            said_so |= run.assert_exit(1, "/dev/full").stderr.contains("parked in queue \"in.parked\"");
+            said_so |=
+                run.assert_exit(1, "/dev/full").stderr.contains("parked in queue \"in.parked\"");
         }
         assert!(said_so);
         assert_ids(&rig.recover().await, 1..=500);
@@ -119,7 +120,10 @@ async fn cuts_over_a_full_queue_spend_one_delivery() {
 async fn supervise(rig: &Rig, pipeline: &Value) -> Running {
     for _ in 0..3 {
         let mut run = rig.faucet.start(pipeline);
-        eventually("it exits or stays up", async || run.stderr().contains(STAYS_UP) || run.has_exited()).await;
+        eventually("it exits or stays up", async || {
+            run.stderr().contains(STAYS_UP) || run.has_exited()
+        })
+        .await;
         if !run.has_exited() {
             return run;
         }
@@ -130,10 +134,12 @@ async fn supervise(rig: &Rig, pipeline: &Value) -> Running {
 /// One node serves both, since an alarm and the consumer timeout are broker-wide.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn alarm_keeps_a_failed_run_up_until_it_can_park_also_past_a_consumer_timeout() {
-    let timeouts = Options::default().set("consumer_timeout", 8000).set("channel_tick_interval", 200);
+    let timeouts =
+        Options::default().set("consumer_timeout", 8000).set("channel_tick_interval", 200);
     let node = Node::start_with(timeouts).await;
     let (rig, port) = (limited_on(&node, 2, 100).await, free_port());
-    let relay = pipeline(rig.rabbitmq(json!({"queue": "in"})), rig.rabbitmq(json!({"routing_key": "out"})));
+    let relay =
+        pipeline(rig.rabbitmq(json!({"queue": "in"})), rig.rabbitmq(json!({"routing_key": "out"})));
     let relay = merged(relay, json!({"resilience": {"retry": {"give_up_after_secs": 1}}}));
     node.raise_memory_alarm().await;
     let mut run = supervise(&rig, &with_metrics(relay, port)).await;
@@ -200,7 +206,10 @@ async fn parked_message_comes_back_with_its_route_properties_and_headers() {
         .with_headers(table(&json!({"tenant": "acme"})));
     rig.amqp.publish_with("events", "order.paid", [(r#"{"id":1}"#, properties)]).await;
     for _ in 0..5 {
-        rig.faucet.run(pipeline(rig.rabbitmq(json!({"queue": "in"})), full_disk())).await.assert_exit(1, "");
+        rig.faucet
+            .run(pipeline(rig.rabbitmq(json!({"queue": "in"})), full_disk()))
+            .await
+            .assert_exit(1, "");
     }
     eventually("it is parked", async || rig.amqp.depth("in.parked").await == 1).await;
     let source = json!({"queue": "in", "mode": "static", "include_metadata": true});
@@ -211,7 +220,11 @@ async fn parked_message_comes_back_with_its_route_properties_and_headers() {
         "priority": 7, "expiration": "600000", "user_id": "guest",
         "headers": {"tenant": "acme", "x-delivery-count": 1},
     });
-    expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&row[name], value, "{name}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, value)| assert_eq!(&row[name], value, "{name}"));
 }
 
 #[tokio::test]
@@ -220,7 +233,8 @@ async fn message_parked_by_the_first_release_is_read_first() {
     rig.amqp.publish("in", rows([2])).await;
     rig.amqp.declare_queue("in.parked", QueueKind::Quorum).await;
     let label = json!({"queue": "in", "exchange": "", "routing_key": "out", "x-delivery-count": 9});
-    let labelled = BasicProperties::default().with_headers(table(&json!({"x-faucet-parked": label})));
+    let labelled =
+        BasicProperties::default().with_headers(table(&json!({"x-faucet-parked": label})));
     rig.amqp.publish_with("", "in.parked", [(r#"{"id":1}"#, labelled)]).await;
     let sink = rig.rabbitmq(json!({"routing_key": "out"}));
     let relay = pipeline(rig.rabbitmq(json!({"queue": "in", "mode": "static"})), sink);
@@ -239,7 +253,9 @@ async fn replica_takes_what_another_parked_and_left() {
     stuck.until_logged("parked in queue").await;
     let mut healthy = rig.faucet.start(rig.draining(json!({"queue": "in"})));
     stuck.kill().await;
-    healthy.until("all arrive", async || first_arrivals(&rig.faucet.ids("out.jsonl")).len() == 5).await;
+    healthy
+        .until("all arrive", async || first_arrivals(&rig.faucet.ids("out.jsonl")).len() == 5)
+        .await;
 }
 
 #[tokio::test]
@@ -275,7 +291,10 @@ async fn one_bad_message_is_kept_and_the_healthy_ones_before_it_are_delivered() 
 async fn sink_that_cannot_open_spends_no_delivery() {
     let rig = limited(2, 1).await;
     let sink = rig.rabbitmq(json!({"exchange": "absent"}));
-    rig.faucet.run(pipeline(rig.rabbitmq(json!({"queue": "in"})), sink)).await.assert_exit(1, "absent");
+    rig.faucet
+        .run(pipeline(rig.rabbitmq(json!({"queue": "in"})), sink))
+        .await
+        .assert_exit(1, "absent");
     assert!(!rig.amqp.take("in", 1).await[0].redelivered);
 }
 

@@ -11,7 +11,8 @@ use crate::{Rig, first_arrivals, merged, pipeline, sorted};
 /// The scenarios mostly wait, so they run together on one node.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn slow_sink_meets_no_consumer_timeout_and_a_stuck_one_meets_it_once() {
-    let timeouts = Options::default().set("consumer_timeout", 10_000).set("channel_tick_interval", 1000);
+    let timeouts =
+        Options::default().set("consumer_timeout", 10_000).set("channel_tick_interval", 1000);
     let node = Node::start_with(timeouts).await;
     let rig = async |kind| Rig::on(node.vhost().await, kind).await;
     tokio::join!(
@@ -28,11 +29,14 @@ async fn bounded_queue_drained_slowly(rig: Rig) {
     rig.amqp.declare_queue_with("bounded", QueueKind::Classic, bounds).await;
     rig.amqp.publish("in", rows(1..=ROWS as u64)).await;
     let sink = rig.rabbitmq(json!({"routing_key": "bounded"}));
-    let run = rig.faucet.start(pipeline(rig.rabbitmq(json!({"queue": "in", "mode": "static"})), sink));
+    let run =
+        rig.faucet.start(pipeline(rig.rabbitmq(json!({"queue": "in", "mode": "static"})), sink));
     let (mut arrived, mut pace) = (Vec::new(), tokio::time::interval(Duration::from_secs(1) / 3));
     while arrived.len() < ROWS {
         pace.tick().await;
-        arrived.extend(ids_of(rig.amqp.take("bounded", 100).await.into_iter().map(|taken| taken.data)));
+        arrived.extend(ids_of(
+            rig.amqp.take("bounded", 100).await.into_iter().map(|taken| taken.data),
+        ));
     }
     let finished = run.wait().await;
     assert!(!finished.assert_success().stderr.contains("timed out"), "{}", finished.stderr);
@@ -46,7 +50,8 @@ async fn one_row_a_second_over_many_queues(rig: Rig) {
         rig.amqp.publish(name, rows(queue * 4..queue * 4 + 4)).await;
     }
     let drain = rig.draining(json!({"queues": names, "mode": "static"}));
-    let finished = rig.faucet.run(merged(drain, json!({"limits": {"records_per_second": 1}}))).await;
+    let finished =
+        rig.faucet.run(merged(drain, json!({"limits": {"records_per_second": 1}}))).await;
     assert!(!finished.assert_success().stderr.contains("timed out"), "{}", finished.stderr);
     let mut ids = rig.faucet.ids("out.jsonl");
     ids.sort_by_key(|id| id / 4);

@@ -58,7 +58,11 @@ pub async fn refuse_passive_declares(port: u16, spared: &'static str) -> u16 {
     rewrite_methods(port, activate, |method| vec![method]).await
 }
 
-async fn pump(from: OwnedReadHalf, mut to: OwnedWriteHalf, rewrite: &impl Rewrite) -> io::Result<()> {
+async fn pump(
+    from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    rewrite: &impl Rewrite,
+) -> io::Result<()> {
     let mut from = BufReader::new(from);
     loop {
         let mut head = [0; 3];

@@ -111,7 +111,7 @@ impl Replay {
             }
             #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
             Store::Queue(queue) => {
-                queue.depth().await?;
+                queue.known_depth().await?;
                 run(queue.ends(|record| Ok(record.clone()))).await
             }
         }?;

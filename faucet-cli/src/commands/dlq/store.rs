@@ -144,13 +144,11 @@ mod queue {
         sorter: SharedSorter,
         options: &QueueOptions,
     ) -> Result<()> {
-        match queue.depth().await? {
-            Some(0) => return Ok(()),
+        match queue.known_depth().await? {
+            0 => return Ok(()),
             ready if !options.requeue => {
-                let ready = ready
-                    .map_or("may hold letters".to_owned(), |ready| format!("holds {ready} ready"));
                 return Err(Error::config(format!(
-                    "{queue} {ready}, and AMQP cannot peek at a queue; pass --requeue to take each message and publish it to the same queue again, which loses none and spends no delivery, but may repeat some if it is killed"
+                    "{queue} holds {ready} ready, and AMQP cannot peek at a queue; pass --requeue to take each message and publish it to the same queue again, which loses none and spends no delivery, but may repeat some if it is killed"
                 )));
             }
             _ => {}
