@@ -29,7 +29,7 @@ async fn preview_of_a_queue_needs_requeue_and_puts_every_message_back() {
     amqp.publish("q", rows(1..=5)).await;
     let source = json!({"type": "rabbitmq", "config": {"url": vhost.url(), "queue": "q", "ack_mode": "auto"}});
     let faucet = faucet_with(json!({"pipeline": {"source": source, "sink": {"type": "stdout"}}}));
-    faucet.exec(&["preview"]).await.assert_exit(2, "--requeue").assert_exit(2, "quorum");
+    faucet.exec(&["preview"]).await.assert_exit(2, "--requeue").assert_exit(2, "redelivered");
     let finished = faucet.exec(&["preview", "--requeue"]).await;
     assert_ids(&ids_of(finished.assert_success().stdout.lines()), 1..=5);
     eventually("they are back", async || amqp.depth("q").await == 5).await;

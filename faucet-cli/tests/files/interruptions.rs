@@ -3,6 +3,7 @@
 use faucet_testkit::{Faucet, assert_ids, json_lines, rows};
 use nix::sys::signal::Signal;
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{copy, faucet, in_shell, replacing};
 
@@ -28,6 +29,8 @@ async fn closed_standard_input_is_not_an_empty_one() {
 
 #[tokio::test]
 async fn hangup_stops_a_run_gently_unless_it_was_ignored_at_the_start() {
+    // If the tests run under `nohup`, faucet would inherit that. A handler is not inherited.
+    let _handler = signal(SignalKind::hangup()).unwrap();
     let faucet = faucet();
     let mut run = faucet.start(copy("-", "out.jsonl"));
     run.feed(json_lines(rows(1..=2))).await;

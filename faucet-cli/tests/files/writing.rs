@@ -39,7 +39,7 @@ async fn failed_or_killed_run_leaves_the_old_file() {
     faucet.write("out/a.jsonl", "old\n");
     faucet.write("in.jsonl", json_lines(rows(1..=5000)) + "bad\n");
     let entries = || faucet.path("out").read_dir().unwrap().count();
-    let mut run = faucet.start(copy("-", "out/a.jsonl"));
+    let mut run = faucet.start(crate::replacing(copy("-", "out/a.jsonl")));
     run.until("it has opened its output", async || entries() == 2).await;
     run.kill().await;
     faucet.run(copy("in.jsonl", "out/a.jsonl")).await.assert_exit(1, "in.jsonl:5001");

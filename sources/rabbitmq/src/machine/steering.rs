@@ -334,7 +334,7 @@ impl<M: Clone> Consumer<M> {
         self.survey.depth.is_none()
             && self.phase == Phase::Consuming
             && (self.placeholder != Placeholder::Off
-                || (self.allowed_at < Some(self.probes.active_at())
+                || (self.allowed_at <= Some(self.probes.active_at())
                     && self.can_start_placeholder(group)))
     }
 }

@@ -174,7 +174,8 @@ proptest! {
         world.sink = STUCK;
         for (is_killed, time) in restarts {
             world.run_for(time);
-            if is_killed { world.kill() } else { world.fail() }
+            // What a failing run puts back on 4.3 spends nothing and is not parked. Its order is the broker's.
+            if is_killed || version == Version::V4_3 { world.kill() } else { world.fail() }
             run_until(&mut world, "it has exited", |world| !world.is_running());
             world.start();
         }
