@@ -248,7 +248,9 @@ impl Connection {
                 let _best_effort =
                     self.poll_write(&mut Context::from_waker(std::task::Waker::noop()));
                 let message = format!("{} closed the connection: {refusal}", self.server);
-                let may_pass = matches!(refusal.code, Refusal::FORCED | Refusal::INTERNAL_ERROR);
+                // A closed channel counts against the user's limit for a moment longer.
+                let may_pass = matches!(refusal.code, Refusal::FORCED | Refusal::INTERNAL_ERROR)
+                    || (refusal.code == Refusal::NOT_ALLOWED && refusal.text.contains("limit of"));
                 return Err(if may_pass {
                     Error::connection(message)
                 } else {

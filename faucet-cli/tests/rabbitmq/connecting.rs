@@ -147,7 +147,7 @@ async fn pipeline_that_would_feed_itself_is_refused() {
         .await;
     for (sink, code) in [
         (json!({"routing_key": "in"}), 2),
-        (json!({"routing_key": "{{ @queue }}"}), 1),
+        (json!({"routing_key": "{{ @queue }}"}), 2),
         (json!({"exchange": "amq.topic"}), 1),
     ] {
         let run = rig

@@ -1,7 +1,7 @@
 //! Nothing that faucet does, or fails to do, may use up a quorum queue's delivery limit.
 
 use faucet_testkit::lapin::BasicProperties;
-use faucet_testkit::rabbitmq::{Options, table};
+use faucet_testkit::rabbitmq::table;
 use faucet_testkit::{
     Node, Proxy, QueueKind, Running, assert_ids, assert_ids_at_least_once, eventually, free_port,
     http_get, ids_of, metric, rows,
@@ -44,11 +44,16 @@ impl Rig {
         self.faucet.ids("out.jsonl")
     }
 
-    /// Kills a run once its sink is stuck, and has been for long enough to park.
+    /// Kills a run once its sink is stuck, and it has parked what was redelivered.
     async fn kill_when_stuck(&self, relay: &Value) {
         let deadline = json!({"resilience": {"retry": {"give_up_after_secs": 1.6}}});
-        let mut run = self.faucet.start(merged(relay.clone(), deadline));
+        let port = free_port();
+        let mut run = self.faucet.start(with_metrics(merged(relay.clone(), deadline), port));
         run.until_logged("no progress").await;
+        if metric(port, "faucet_source_redelivered_total", &[]).await > Some(0.0) {
+            let has_parked = async || run.stderr().contains("parked in queue");
+            eventually("it has parked them", has_parked).await;
+        }
         run.kill().await;
         eventually("its consumer is gone", async || self.amqp.consumers("in").await == 0).await;
     }
@@ -131,12 +136,10 @@ async fn supervise(rig: &Rig, pipeline: &Value) -> Running {
     panic!("it went on exiting");
 }
 
-/// One node serves both, since an alarm and the consumer timeout are broker-wide.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn alarm_keeps_a_failed_run_up_until_it_can_park_also_past_a_consumer_timeout() {
-    let timeouts =
-        Options::default().set("consumer_timeout", 8000).set("channel_tick_interval", 200);
-    let node = Node::start_with(timeouts).await;
+    let node = Node::start().await;
+    node.set_consumer_timeout(8000).await;
     let (rig, port) = (limited_on(&node, 2, 100).await, free_port());
     let relay =
         pipeline(rig.rabbitmq(json!({"queue": "in"})), rig.rabbitmq(json!({"routing_key": "out"})));

@@ -49,6 +49,7 @@ async fn assert_failure_is_isolated(
     let up = async |queue: &str| metric(port, "faucet_source_up", &[("queue", queue)]).await;
     run.until("it consumes", async || rig.amqp.consumers("out").await == 1).await;
     take_away().await;
+    run.until_logged(cause).await;
     run.until("the queue shows as down", async || up("out").await == Some(0.0)).await;
     rig.amqp.publish("in", rows([1])).await;
     run.until("the other queue goes on", async || rig.faucet.ids("out.jsonl") == [1]).await;
@@ -56,7 +57,7 @@ async fn assert_failure_is_isolated(
     rig.amqp.publish("out", rows([2])).await;
     run.until("the queue is picked up again", async || rig.faucet.ids("out.jsonl") == [1, 2]).await;
     assert_eq!((up("in").await, up("out").await), (Some(1.0), Some(1.0)));
-    run.terminate().await.assert_exit(0, cause);
+    run.terminate().await.assert_success();
 }
 
 async fn deleted_queue_fails_the_run_or_is_skipped(kind: QueueKind) {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use faucet_testkit::rabbitmq::Options;
 use faucet_testkit::{Node, QueueKind, assert_ids, ids_of, rows};
 use serde_json::json;
 
@@ -11,9 +10,8 @@ use crate::{Rig, first_arrivals, merged, pipeline, sorted};
 /// The scenarios mostly wait, so they run together on one node.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn slow_sink_meets_no_consumer_timeout_and_a_stuck_one_meets_it_once() {
-    let timeouts =
-        Options::default().set("consumer_timeout", 10_000).set("channel_tick_interval", 1000);
-    let node = Node::start_with(timeouts).await;
+    let node = Node::start().await;
+    node.set_consumer_timeout(10_000).await;
     let rig = async |kind| Rig::on(node.vhost().await, kind).await;
     tokio::join!(
         bounded_queue_drained_slowly(rig(QueueKind::Quorum).await),

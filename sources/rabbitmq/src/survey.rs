@@ -37,7 +37,8 @@ impl<'a> Channel<'a> {
     /// The type of a queue that the user may read, if the broker tells it. AMQP has no call for
     /// this, but the refusal of an argument that suits only streams names the type.
     pub async fn kind(&mut self, queue: &str) -> Result<Option<QueueType>, Failure> {
-        let offset = Header::String("faucet asks for the queue's type".into());
+        // A stream reads it as an age, and crashes the channel unless it starts with a digit.
+        let offset = Header::String("0, since faucet only asks for the queue's type".into());
         let arguments = Table(vec![("x-stream-offset".into(), offset)]);
         self.call(Request::Qos { prefetch: 1 }).await?;
         match self

@@ -91,6 +91,15 @@ impl Node {
         self.eval(&format!("ok = rabbit_policy:parse_set({arguments}, {ACTOR})")).await;
     }
 
+    /// Applies to the channels that open from now on, and is checked ten times a second.
+    pub async fn set_consumer_timeout(&self, milliseconds: u64) {
+        self.eval(&format!(
+            "application:set_env(rabbit, channel_tick_interval, 100), \
+             application:set_env(rabbit, consumer_timeout, {milliseconds})"
+        ))
+        .await;
+    }
+
     /// Blocks every publisher on the node, and in its cluster.
     pub async fn raise_memory_alarm(&self) {
         self.set_memory_watermark("{absolute, 1}", true).await;

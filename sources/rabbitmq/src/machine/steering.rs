@@ -331,10 +331,13 @@ impl<M: Clone> Consumer<M> {
 
     /// Where the depth cannot be asked, only the start of a consumer shows that a silent queue is there.
     fn is_unverified(&self, group: &Group) -> bool {
-        self.survey.depth.is_none()
-            && self.phase == Phase::Consuming
-            && (self.placeholder != Placeholder::Off
-                || (self.allowed_at <= Some(self.probes.active_at())
-                    && self.can_start_placeholder(group)))
+        let is_stale = || self.allowed_at <= Some(self.probes.active_at());
+        match self.phase {
+            _ if self.survey.depth.is_some() => false,
+            Phase::Consuming if self.placeholder == Placeholder::Off => {
+                is_stale() && self.can_start_placeholder(group)
+            }
+            phase => !matches!(phase, Phase::Resting | Phase::Detached),
+        }
     }
 }
