@@ -37,16 +37,23 @@ impl Invalid {
     }
 }
 
-/// Python writes `NaN` and `Infinity` unasked, which the parser takes for any other stray letter.
+/// Names what Python and people often write, which the parser takes for any other stray character.
 fn syntax(error: &serde_json::Error, text: &[u8]) -> String {
-    let line = text.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
-    let rest = line.and_then(|line| line.get(error.column().saturating_sub(1)..));
-    let starts = |word: &&str| rest.is_some_and(|rest| rest.starts_with(word.as_bytes()));
+    let lines = text.split_inclusive(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
+    let at = lines.map(<[u8]>::len).sum::<usize>() + error.column().saturating_sub(1);
     let detail = error.to_string().replace(" at line 1 column", " at column");
-    match ["NaN", "Infinity"].into_iter().find(starts) {
-        Some(word) => format!("{detail}, where it has {word}, which JSON does not allow"),
-        None => detail,
-    }
+    let Some((before, rest)) = text.split_at_checked(at).filter(|_| !error.is_eof()) else {
+        return detail;
+    };
+    let found = match rest {
+        _ if rest.starts_with(b"NaN") => "NaN",
+        _ if rest.starts_with(b"Infinity") => "Infinity",
+        [b'}' | b']', ..] if before.trim_ascii_end().ends_with(b",") => "a trailing comma",
+        [b'/', b'/' | b'*', ..] | [b'#', ..] => "a comment",
+        [b'\'', ..] => "a single quote",
+        _ => return detail,
+    };
+    format!("{detail}, where it has {found}, which JSON does not allow")
 }
 
 impl fmt::Display for Invalid {

@@ -140,6 +140,20 @@ fn json_lines_keep_their_text_and_a_bad_line_fails_alone() {
 }
 
 #[test]
+fn json_written_by_hand_is_told_what_it_has_wrong() {
+    for (name, text, cause) in [
+        ("in.jsonl", r#"{"a":1,}"#, "a trailing comma"),
+        ("in.json", "[{\n \"a\": [1,\n ]\n}]", "a trailing comma"),
+        ("in.jsonl", "// exported today", "a comment"),
+        ("in.json", "{\n # the id\n \"a\": 1}", "a comment"),
+        ("in.jsonl", "{'a': 1}", "a single quote"),
+    ] {
+        let problem = read(name, json!({}), text).problem();
+        assert!(problem.contains(cause), "{cause:?} is not in {problem:?}");
+    }
+}
+
+#[test]
 fn json_file_is_an_array_or_values_in_a_row() {
     let json = |text: &str| read("in.json", json!({}), text);
     let pass = json("[\n {\"a\":\n 1.10},\n {\"a\": NaN},\n \"]\" ]\n");
