@@ -130,6 +130,8 @@ pub struct Upstream {
     pub is_dlq: bool,
     /// Changes with any setting that decides which records the rows become.
     pub fingerprint: u64,
+    /// The top-level fields that a step has made timestamps.
+    pub timestamps: Vec<String>,
 }
 
 impl Upstream {

@@ -30,6 +30,7 @@ mod secret;
 mod sink;
 mod source;
 mod threads;
+mod timestamps;
 mod transform;
 
 pub use aliases::with_aliases;
@@ -49,6 +50,7 @@ pub use sink::{Ending, Outcome, Pace, Receipt, Reporter, Sink, SinkConfig, SinkC
 pub use source::{Ack, Batch, Rejected, Row, Source, SourceConfig, SourceContext, SourceFacts};
 pub use template::Template;
 pub use threads::blocking;
+pub use timestamps::Timestamps;
 pub use transform::{Transform, TransformConfig};
 
 /// Property tests draw the same cases on every run.

@@ -153,6 +153,18 @@ impl Pipeline {
             has_unrepeatable_step: steps.iter().any(|step| !step.transform.is_repeatable()),
             is_dlq: output.is_none(),
             fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one((settings, secrets)),
+            timestamps: output.map(|output| self.timestamps(output)).unwrap_or_default(),
         }
+    }
+
+    fn timestamps(&self, output: &Output) -> Vec<String> {
+        let from = |input: &Input| {
+            let mut timestamps = crate::Timestamps::default();
+            for step in input.steps.iter().chain(&self.steps).chain(&output.steps) {
+                step.transform.trace(&mut timestamps);
+            }
+            timestamps.top_level()
+        };
+        self.inputs.iter().flat_map(from).collect()
     }
 }

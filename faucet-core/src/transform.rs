@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::{Check, Error, Record, Result, RowError, Secret};
+use crate::{Check, Error, Record, Result, RowError, Secret, Timestamps};
 
 pub trait Transform: Send + Sync {
     /// Pushes any number of records for one; none means that it was filtered. On an error the
@@ -30,6 +30,9 @@ pub trait TransformConfig: Debug + Send + Sync + 'static {
     fn secret(&self) -> Option<&Secret> {
         None
     }
+
+    /// Notes the timestamps that the step makes, moves or replaces, so that a table can type them.
+    fn trace(&self, _timestamps: &mut Timestamps) {}
 
     fn build(&self) -> Result<Box<dyn Transform>>;
 }

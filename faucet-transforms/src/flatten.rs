@@ -1,7 +1,7 @@
 //! `flatten`: lifts the fields of nested objects to the top level.
 
 use faucet_core::json::{self, Composer, Json, Kind};
-use faucet_core::{Check, Record, RowError, Transform};
+use faucet_core::{Check, Record, RowError, Timestamps, Transform};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -34,7 +34,12 @@ impl FlattenConfig {
     }
 }
 
-transform_config!(FlattenConfig);
+transform_config!(
+    FlattenConfig,
+    fn trace(&self, timestamps: &mut Timestamps) {
+        timestamps.respell(|keys| *keys = vec![keys.join(&self.separator)]);
+    }
+);
 
 impl Transform for Flatten {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use faucet_core::json::{Composer, Json, Kind};
-use faucet_core::{Check, Record, RowError, Transform};
+use faucet_core::{Check, Record, RowError, Timestamps, Transform};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -42,7 +42,20 @@ impl KeysCaseConfig {
     }
 }
 
-transform_config!(KeysCaseConfig);
+transform_config!(
+    KeysCaseConfig,
+    fn trace(&self, timestamps: &mut Timestamps) {
+        timestamps.respell(|keys| {
+            for key in keys {
+                let mut name = String::new();
+                self.mode.respell(key, &mut name);
+                if !name.is_empty() {
+                    *key = name;
+                }
+            }
+        });
+    }
+);
 
 impl Transform for KeyCase {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {

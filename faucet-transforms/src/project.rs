@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use faucet_core::json::{Composer, Json, Kind, Literal};
 use faucet_core::path::Found;
-use faucet_core::{Check, Path, Record, RowError, Transform};
+use faucet_core::{Check, Path, Record, RowError, Timestamps, Transform};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -73,7 +73,20 @@ impl ProjectConfig {
     }
 }
 
-transform_config!(ProjectConfig);
+transform_config!(
+    ProjectConfig,
+    fn trace(&self, timestamps: &mut Timestamps) {
+        let before = std::mem::take(timestamps);
+        for (name, column) in &self.fields {
+            let own = Path::field(name);
+            match column.kind {
+                Some(CastType::Timestamp) => timestamps.insert(&own),
+                Some(_) => {}
+                None => timestamps.copy(&before, column.path.as_ref().unwrap_or(&own), &own),
+            }
+        }
+    }
+);
 
 fn typed<'a>(
     reader: &Reader,

@@ -2,7 +2,7 @@
 
 use faucet_core::json::Json;
 use faucet_core::path::{Found, Segment};
-use faucet_core::{Check, Path, Record, RowError, Transform};
+use faucet_core::{Check, Path, Record, RowError, Timestamps, Transform};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -47,7 +47,15 @@ impl RenameFieldConfig {
     }
 }
 
-transform_config!(RenameFieldConfig);
+transform_config!(
+    RenameFieldConfig,
+    fn trace(&self, timestamps: &mut Timestamps) {
+        let before = timestamps.clone();
+        let moves = self.fields.iter().filter_map(|(old, new)| Some((old.parse().ok()?, new)));
+        moves.clone().for_each(|(old, _)| timestamps.remove(&old));
+        moves.for_each(|(old, new)| timestamps.copy(&before, &old, new));
+    }
+);
 
 impl Transform for Rename {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {

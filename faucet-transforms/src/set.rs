@@ -3,7 +3,7 @@
 use faucet_core::path::Found;
 use faucet_core::record::{Message, View};
 use faucet_core::template::ValueTemplate;
-use faucet_core::{Check, ErrorKind, Record, RowError, Transform};
+use faucet_core::{Check, ErrorKind, Record, RowError, Timestamps, Transform};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -42,7 +42,21 @@ impl SetConfig {
     }
 }
 
-transform_config!(SetConfig);
+transform_config!(
+    SetConfig,
+    fn trace(&self, timestamps: &mut Timestamps) {
+        let before = timestamps.clone();
+        for (target, value) in &self.values {
+            let Ok(target) = target.parse() else { continue };
+            timestamps.remove(&target);
+            if let ValueTemplate::Text(text) = value
+                && let Some(path) = text.as_lone_path()
+            {
+                timestamps.copy(&before, path, &target);
+            }
+        }
+    }
+);
 
 impl Transform for Set {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {

@@ -13,6 +13,8 @@ pub struct Boundary(Scan);
 enum Scan {
     Lines,
     Csv(Dialect, Cell),
+    /// CSV with backslash escapes, and whether the last byte began one.
+    Escaped(Dialect, Cell, bool),
     Json(Between, Nesting),
 }
 
@@ -47,6 +49,9 @@ struct Nesting {
 impl Boundary {
     pub fn new(format: Format, dialect: Dialect) -> Self {
         Self(match format {
+            Format::Csv | Format::Tsv if dialect.escapes => {
+                Scan::Escaped(dialect, Cell::Start, false)
+            }
             Format::Csv | Format::Tsv => Scan::Csv(dialect, Cell::Start),
             Format::Json => Scan::Json(Between::Nothing, Nesting::default()),
             _ => Scan::Lines,
@@ -68,6 +73,7 @@ impl Boundary {
         match &mut self.0 {
             Scan::Lines => memchr2(b'\n', b'\r', text),
             Scan::Csv(dialect, cell) => csv_row_end(*dialect, cell, text),
+            Scan::Escaped(dialect, cell, escaped) => escaped_row_end(*dialect, cell, escaped, text),
             Scan::Json(_, nesting) => nesting.value_end(text),
         }
     }
@@ -83,7 +89,9 @@ impl Boundary {
                 "the JSON array has no closing ]: the file is cut short, or a quote or bracket is unmatched",
             ),
             // Skipping it as one row would skip the rest of the file.
-            Scan::Csv(_, Cell::Quoted) | Scan::Json(_, Nesting { depth: 1.., .. })
+            Scan::Csv(_, Cell::Quoted)
+            | Scan::Escaped(_, Cell::Quoted, _)
+            | Scan::Json(_, Nesting { depth: 1.., .. })
                 if row_is_lost =>
             {
                 Err("a quote or bracket on this line is never closed; close it")
@@ -94,6 +102,7 @@ impl Boundary {
 }
 
 fn csv_row_end(dialect: Dialect, cell: &mut Cell, text: &[u8]) -> Option<usize> {
+    let Some(quote) = dialect.quote else { return memchr2(b'\n', b'\r', text) };
     let after = |plain: &[u8], before: Cell| match plain
         .iter()
         .rfind(|byte| !dialect.spaced || **byte != b' ')
@@ -106,15 +115,15 @@ fn csv_row_end(dialect: Dialect, cell: &mut Cell, text: &[u8]) -> Option<usize> 
     loop {
         let rest = &text[at..];
         if *cell == Cell::Quoted {
-            at += memchr(dialect.quote, rest)? + 1;
+            at += memchr(quote, rest)? + 1;
             *cell = Cell::Start;
             continue;
         }
-        let Some(found) = memchr3(dialect.quote, b'\n', b'\r', rest) else {
+        let Some(found) = memchr3(quote, b'\n', b'\r', rest) else {
             *cell = after(rest, *cell);
             return None;
         };
-        if rest[found] != dialect.quote {
+        if rest[found] != quote {
             *cell = Cell::Start;
             return Some(at + found);
         }
@@ -125,6 +134,34 @@ fn csv_row_end(dialect: Dialect, cell: &mut Cell, text: &[u8]) -> Option<usize> 
         };
         at += found + 1;
     }
+}
+
+/// A CR ends no row here, since MySQL leaves those within a cell unescaped.
+fn escaped_row_end(
+    dialect: Dialect,
+    cell: &mut Cell,
+    escaped: &mut bool,
+    text: &[u8],
+) -> Option<usize> {
+    for (at, &byte) in text.iter().enumerate() {
+        let is_plain = *escaped || byte == b'\\';
+        *escaped = is_plain && !*escaped;
+        let is_quote = !is_plain && Some(byte) == dialect.quote;
+        *cell = match *cell {
+            Cell::Quoted if is_quote => Cell::Start,
+            Cell::Quoted => Cell::Quoted,
+            Cell::Start if is_quote => Cell::Quoted,
+            _ if is_plain => Cell::Plain,
+            _ if byte == b'\n' => {
+                *cell = Cell::Start;
+                return Some(at);
+            }
+            _ if dialect.may_part_cells(byte) => Cell::Start,
+            same if dialect.spaced && byte == b' ' => same,
+            _ => Cell::Plain,
+        };
+    }
+    None
 }
 
 impl Between {

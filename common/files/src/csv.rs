@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Format;
+use crate::{Format, escapes};
 
 /// The delimiters that are recognised without being named. A bar counts only when alone.
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -41,21 +41,49 @@ impl From<Symbol> for String {
     }
 }
 
+/// One ASCII character, or `none`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String", inline)]
+pub struct Quote(pub Option<Symbol>);
+
+impl TryFrom<String> for Quote {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text == "none" {
+            return Ok(Self(None));
+        }
+        let symbol =
+            Symbol::try_from(text).map_err(|problem| problem + "; for no quoting, write none");
+        symbol.map(Some).map(Self)
+    }
+}
+
+impl From<Quote> for String {
+    fn from(quote: Quote) -> Self {
+        quote.0.map_or_else(|| "none".to_owned(), Self::from)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Dialect {
     /// Unset until the first row has shown it.
     pub delimiter: Option<u8>,
-    pub quote: u8,
+    pub quote: Option<u8>,
+    /// A backslash escapes the next character, and only LF or CRLF ends a row.
+    pub escapes: bool,
     /// The header has a space after each delimiter, so such spaces are no part of a cell.
     pub spaced: bool,
 }
 
 impl Dialect {
-    pub fn new(format: Format, delimiter: Option<Symbol>, quote: Symbol) -> Self {
+    pub fn new(format: Format, delimiter: Option<Symbol>, quote: Option<Symbol>) -> Self {
         let implied = (format == Format::Tsv).then_some(b'\t');
         Self {
             delimiter: delimiter.map(|symbol| symbol.0).or(implied),
-            quote: quote.0,
+            quote: quote.map(|symbol| symbol.0),
+            escapes: false,
             spaced: false,
         }
     }
@@ -65,8 +93,14 @@ impl Dialect {
     }
 
     pub fn check(self, check: &mut faucet_core::Check) {
-        if self.delimiter() == self.quote {
+        if Some(self.delimiter()) == self.quote {
             check.error("csv.quote", "the quote and the delimiter must differ");
+        }
+        if self.escapes && [self.delimiter, self.quote].contains(&Some(b'\\')) {
+            check.error(
+                "csv.backslash_escapes",
+                "a backslash cannot also be the quote or the delimiter",
+            );
         }
     }
 
@@ -114,7 +148,8 @@ impl Dialect {
         let (mut cells, mut names) = (dialect.cells(row), Vec::new());
         while let (Some(rest), Some(cell)) = (cells.rest, cells.next()) {
             let name = cell.map_err(|malformed| malformed.to_string())?;
-            let is_quoted = rest.trim_start().as_bytes().first() == Some(&self.quote);
+            let is_quoted =
+                self.quote.is_some_and(|quote| rest.trim_start().starts_with(char::from(quote)));
             names.push(if is_quoted { name.into_owned() } else { name.trim().to_owned() });
         }
         let guessed = Self { delimiter: None, ..self }.fitted_to(row).ok();
@@ -138,7 +173,7 @@ impl Dialect {
     /// Whether a row holds nothing but delimiters and spaces, as a spreadsheet's empty row does.
     #[inline]
     pub fn is_blank(self, row: &[u8]) -> bool {
-        row.iter().all(|byte| matches!(byte, b' ' | b'\t') || self.may_part_cells(*byte))
+        row.iter().all(|byte| matches!(byte, b' ' | b'\t' | b'\r') || self.may_part_cells(*byte))
     }
 
     #[inline]
@@ -147,6 +182,7 @@ impl Dialect {
             rest: Some(row),
             delimiter: self.delimiter(),
             quote: self.quote,
+            escapes: self.escapes,
             spaced: self.spaced,
         }
     }
@@ -156,13 +192,15 @@ impl Dialect {
 pub enum Malformed {
     Unclosed,
     TextAfterQuote,
+    Escape,
 }
 
 impl std::fmt::Display for Malformed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
-            Self::Unclosed => "a quote is never closed, so the rest of the file is in this row; close it, or set csv.quote",
-            Self::TextAfterQuote => "text follows a closing quote; close each quoted cell and double the quotes within it, or set csv.quote or csv.delimiter",
+            Self::Unclosed => "a quote is never closed, so the rest of the file is in this row; close it, or set csv.quote: none if quotes are plain text",
+            Self::TextAfterQuote => "text follows a closing quote; close each quoted cell and double the quotes within it, check csv.delimiter, or set csv.quote: none if quotes are plain text",
+            Self::Escape => "a backslash starts no known escape; double it, or turn csv.backslash_escapes off",
         })
     }
 }
@@ -170,18 +208,31 @@ impl std::fmt::Display for Malformed {
 pub struct Cells<'a> {
     rest: Option<&'a str>,
     delimiter: u8,
-    quote: u8,
+    quote: Option<u8>,
+    escapes: bool,
     spaced: bool,
 }
 
 impl<'a> Cells<'a> {
+    /// Whether the next cell is a bare `\N`, a database's NULL.
+    #[inline]
+    pub fn is_at_null(&self) -> bool {
+        self.rest.is_some_and(|rest| escapes::is_null(rest, self.delimiter))
+    }
+
+    fn escaped(&mut self, text: &'a str) -> Result<Cow<'a, str>, Malformed> {
+        let cell;
+        (cell, self.rest) = escapes::cell(text, self.delimiter, self.quote)?;
+        Ok(cell.into())
+    }
+
     /// The cell at the start of `text`, which follows its opening quote.
-    fn quoted(&mut self, mut text: &'a str) -> Result<Cow<'a, str>, Malformed> {
+    fn quoted(&mut self, quote: u8, mut text: &'a str) -> Result<Cow<'a, str>, Malformed> {
         let mut cell = Cow::Borrowed("");
         loop {
-            let at = memchr::memchr(self.quote, text.as_bytes()).ok_or(Malformed::Unclosed)?;
+            let at = memchr::memchr(quote, text.as_bytes()).ok_or(Malformed::Unclosed)?;
             match text.as_bytes().get(at + 1) {
-                Some(next) if *next == self.quote => {
+                Some(next) if *next == quote => {
                     cell += &text[..=at];
                     text = &text[at + 2..];
                 }
@@ -202,8 +253,11 @@ impl<'a> Iterator for Cells<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let text = self.rest.take()?;
         let text = if self.spaced { text.trim_start_matches(' ') } else { text };
-        if text.as_bytes().first() == Some(&self.quote) {
-            return Some(self.quoted(&text[1..]));
+        if self.escapes {
+            return Some(self.escaped(text));
+        }
+        if let Some(quote) = self.quote.filter(|quote| text.as_bytes().first() == Some(quote)) {
+            return Some(self.quoted(quote, &text[1..]));
         }
         let end = memchr::memchr(self.delimiter, text.as_bytes());
         self.rest = end.map(|end| &text[end + 1..]);

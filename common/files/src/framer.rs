@@ -66,6 +66,7 @@ pub struct Piece {
 pub struct Frame {
     pub range: Range<usize>,
     pub line: u64,
+    pub spans_lines: bool,
     /// Its size, if that is over the limit. Then `range` is not the whole of it.
     pub oversize: Option<u64>,
     pub end: End,
@@ -243,7 +244,13 @@ impl Framer {
     fn frame(&self, row: &Started, end: End) -> Frame {
         let range = row.at..self.scanned;
         let size = row.shed + range.len() as u64;
-        Frame { range, line: row.line, oversize: (size > self.limit).then_some(size), end }
+        Frame {
+            range,
+            line: row.line,
+            spans_lines: self.lines.current > row.line,
+            oversize: (size > self.limit).then_some(size),
+            end,
+        }
     }
 
     fn piece(&mut self, frames: Vec<Frame>) -> Piece {

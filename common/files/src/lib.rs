@@ -5,6 +5,7 @@ pub mod csv;
 pub mod paths;
 
 mod boundary;
+mod escapes;
 mod format;
 mod framer;
 mod lock;

@@ -8,7 +8,7 @@ use crate::csv::{Dialect, Symbol};
 use crate::{Boundary, Format, Framer};
 
 fn dialect() -> Dialect {
-    Dialect::new(Format::Csv, Some(Symbol(b',')), Symbol::QUOTE)
+    Dialect::new(Format::Csv, Some(Symbol(b',')), Some(Symbol::QUOTE))
 }
 
 fn framer(format: Format, text: &[u8], read_size: usize, limit: usize) -> Framer {
@@ -65,6 +65,27 @@ proptest! {
     ) {
         let whole = frame(framer(format, text.as_bytes(), 99, limit), 99);
         prop_assert_eq!(frame(framer(format, text.as_bytes(), read_size, limit), most), whole);
+    }
+
+    #[test]
+    fn escaped_cells_come_back_in_reads_of_any_size(
+        table in prop::collection::vec(prop::collection::vec("[Né,\"\\\\\r\n]{0,5}", 3), 0..5),
+        (enclosed, read_size) in (any::<bool>(), 1..20usize),
+    ) {
+        let dialect = Dialect { escapes: true, quote: enclosed.then_some(b'"'), ..dialect() };
+        let write = |cell: &String| match cell.replace('\\', r"\\").replace('\r', r"\r") {
+            cell if enclosed => format!("\"{}\"", cell.replace('"', "\\\"")),
+            cell => cell.replace(',', r"\,").replace('\n', "\\\n"),
+        };
+        let line = |row: &Vec<String>| row.iter().map(write).collect::<Vec<_>>().join(",") + "\n";
+        let text: String = table.iter().map(line).collect();
+        let mut framer = framer(Format::Csv, text.as_bytes(), read_size, usize::MAX);
+        framer.boundary = Boundary::new(Format::Csv, dialect);
+        let cells = |(_, row): (u64, Result<Vec<u8>, u64>)| {
+            let row = String::from_utf8(row.unwrap()).unwrap();
+            dialect.cells(&row).map(|cell| cell.unwrap().into()).collect()
+        };
+        prop_assert_eq!(frame(framer, 3).0.into_iter().map(cells).collect::<Vec<Vec<String>>>(), table);
     }
 
     #[test]

@@ -134,7 +134,7 @@ impl TableConfig {
             dead_letters: *is_dlq,
             // Letters differ in their fields, and none may be refused.
             unknown_fields: self.unknown_fields.or(is_dlq.then_some(UnknownFields::Add)),
-            timestamps: Vec::new(),
+            timestamps: upstream.timestamps.clone(),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use faucet_core::json::{self, Json, Kind};
+use faucet_core::path::is_variant;
 use faucet_core::record::{Message, View};
 use faucet_core::{ErrorKind, Path, Record, RowError};
 
@@ -120,7 +121,9 @@ impl Fields {
     fn annotate(&mut self, mapping: &Mapping) {
         for field in &mut self.list {
             // A step's path also finds a key in another letter case.
-            let is_it = |name: &String| name.trim().eq_ignore_ascii_case(field.name.trim());
+            let is_it = |name: &String| {
+                name == &field.name || is_variant(name.as_bytes(), field.name.as_bytes())
+            };
             field.is_timestamp = mapping.timestamps.iter().any(is_it);
             field.respell = mapping.dead_letters.then_some(write_as_string);
         }
@@ -163,7 +166,7 @@ impl Fields {
         match mapping.columns {
             ColumnMapping::Message => self.add_message(record, view)?,
             ColumnMapping::Json { .. } => self.add(record, 0, view.json()?)?,
-            ColumnMapping::AutoMap => self.add_members(record, view.json()?)?,
+            ColumnMapping::AutoMap => self.add_members(record, view.fields()?)?,
         }
         for (part, path) in mapping.key.iter().enumerate() {
             self.add_key(record, self.key[part], path, view)?;

@@ -13,6 +13,8 @@ on_both!(
     header_with_a_nul_leaves_metadata_fit_to_query,
     long_spellings_of_doubles_and_times_are_stored,
     blank_csv_cell_is_null_unless_the_column_is_text_or_the_key,
+    body_that_cannot_be_read_fails_its_row_under_auto_map,
+    timestamp_column_follows_its_field_through_project_and_set,
     field_that_a_step_made_a_timestamp_gets_a_timestamp_column,
 );
 
@@ -88,4 +90,39 @@ async fn field_that_a_step_made_a_timestamp_gets_a_timestamp_column(db: Db) {
     let stored = db.sql.run("SET TimeZone = 'UTC'; SELECT made_at, order__at, odd FROM t").await;
     assert_eq!(stored, ["2023-11-14 22:13:20+00|2025-02-28 23:00:00+00|soon"]);
     assert_ids(&db.dead_ids(), []);
+}
+
+async fn timestamp_column_follows_its_field_through_project_and_set(db: Db) {
+    let at = "2025-03-01T00:00:00Z";
+    let row = json!({"id": 1, "A": at, "b": at, "c": at, "d": at});
+    let mut pipeline = db.pipeline(db.file([row]), json!({}));
+    let columns = json!({
+        "id": {}, "moved": {"path": "a"}, "b": {"type": "string"}, "c": {},
+        "d": {"type": "timestamp"},
+    });
+    pipeline["pipeline"]["transforms"] = json!([
+        {"type": "cast", "config": {"fields": {"a": "timestamp", "b": "timestamp", "c": "timestamp"}}},
+        {"type": "project", "config": {"fields": columns}},
+        {"type": "set", "config": {"values": {"c": null, "copy": "{{ c }}"}}},
+    ]);
+    db.faucet.run(pipeline).await.assert_success();
+    let columns = db.columns("t").await;
+    let timestamps = columns.iter().filter_map(|it| it.strip_suffix("|timestamp with time zone"));
+    let mut timestamps: Vec<_> = timestamps.collect();
+    timestamps.sort_unstable();
+    assert_eq!(timestamps, ["copy", "d", "moved"]);
+}
+
+async fn body_that_cannot_be_read_fails_its_row_under_auto_map(db: Db) {
+    let bodies = [r#"{"id":1}"#, r#"{"id":2,"t":NaN}"#, "<order/>", r#"{"id":4}"#];
+    let lines = bodies.map(|body| json!({"v": 1, "body": body, "message": {}}).to_string());
+    db.faucet.write("in.messages", lines.join("\n"));
+    let source = json!({"type": "file", "config": {"path": "in.messages"}});
+    let pipeline = db.pipeline(source, json!({"column_mapping": "auto_map"}));
+    db.faucet.run(pipeline).await.assert_success();
+    assert_eq!(db.sql.rows("SELECT * FROM t ORDER BY id").await, json!([{"id": 1}, {"id": 4}]));
+    let dead = db.faucet.json_lines("dead.jsonl");
+    let errors: Vec<_> = dead.iter().map(|letter| &letter["error"]).collect();
+    assert_eq!(errors.iter().map(|error| &error["kind"]).collect::<Vec<_>>(), ["decode"; 2]);
+    assert!(errors[0]["message"].as_str().unwrap().contains("NaN"), "{errors:?}");
 }

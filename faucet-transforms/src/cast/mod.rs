@@ -3,8 +3,8 @@
 mod number;
 mod timestamp;
 
-use faucet_core::Check;
 use faucet_core::json::{self, Decimal, Json, Kind};
+use faucet_core::{Check, Path, Timestamps};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 pub use number::DecimalSeparator;
@@ -176,7 +176,18 @@ impl CastConfig {
     }
 }
 
-transform_config!(CastConfig);
+transform_config!(
+    CastConfig,
+    fn trace(&self, timestamps: &mut Timestamps) {
+        for (path, kind) in &self.fields {
+            let Ok(path) = path.parse::<Path>() else { continue };
+            match kind {
+                CastType::Timestamp => timestamps.insert(&path),
+                _ => timestamps.remove(&path),
+            }
+        }
+    }
+);
 
 impl Convert for Cast {
     fn convert(&self, field: usize, value: Json<'_>) -> Converted<'_> {

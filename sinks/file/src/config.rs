@@ -99,7 +99,7 @@ impl Default for CsvOptions {
 
 impl CsvOptions {
     pub(crate) fn dialect(&self, format: Format) -> Dialect {
-        Dialect::new(format, self.delimiter, self.quote)
+        Dialect::new(format, self.delimiter, Some(self.quote))
     }
 }
 

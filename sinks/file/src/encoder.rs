@@ -135,7 +135,7 @@ impl Encoder {
     fn row(&mut self, record: &Record) -> Result<(), RowError> {
         let (view, start) = (record.view(), self.buffer.len());
         let learned = match &mut self.table {
-            Some(table) => table.learn(view.json()?),
+            Some(table) => table.learn(view.fields()?),
             None => false,
         };
         if !self.begun {
@@ -163,7 +163,7 @@ impl Encoder {
     fn write_record(&mut self, view: &View<'_>) -> Result<(), RowError> {
         let out = &mut self.buffer;
         match (&self.table, self.format) {
-            (Some(table), _) => return table.write_row(view.json()?, out).map_err(unencodable),
+            (Some(table), _) => return table.write_row(view.fields()?, out).map_err(unencodable),
             (_, Format::Json) => {
                 out.extend_from_slice(if self.begun { b",\n" } else { b"\n" });
                 view.decoded()?.write_json(out);

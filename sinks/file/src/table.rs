@@ -114,7 +114,7 @@ impl Table {
         out.pop();
         // Readers pass over a blank row, unless something in it is quoted.
         if self.dialect.is_blank(&out[start..]) {
-            out.splice(start..start, [self.dialect.quote; 2]);
+            out.splice(start..start, [self.options.quote.0; 2]);
         }
         out.push(b'\n');
         Ok(())
@@ -152,7 +152,7 @@ impl Table {
     }
 
     fn write_cell(&self, text: &[u8], escaped: bool, out: &mut Vec<u8>) {
-        let (delimiter, quote) = (self.dialect.delimiter(), self.dialect.quote);
+        let (delimiter, quote) = (self.dialect.delimiter(), self.options.quote.0);
         // Any usual delimiter is quoted, since a reader may be guessing which one is meant.
         let is_special = |byte: &u8| {
             [delimiter, quote, b'\n', b'\r'].contains(byte) || DELIMITERS.contains(byte)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use faucet_common_files::csv::{Dialect, Symbol};
+use faucet_common_files::csv::{Dialect, Quote, Symbol};
 use faucet_common_files::{Charset, Compression, Format, paths};
 use faucet_core::record::ValueFormat;
 use faucet_core::{
@@ -53,8 +53,12 @@ pub struct CsvOptions {
     /// uses, or the one that a `sep=` line names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delimiter: Option<Symbol>,
-    /// The character around a cell that holds a delimiter or a line break.
-    pub quote: Symbol,
+    /// The character around a cell that holds a delimiter or a line break, or `none` if quotes
+    /// are plain text. If unset, `"`, or `none` with `backslash_escapes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quote: Option<Quote>,
+    /// Read `\N` as null and undo escapes such as `\\`, `\t` and `\n`, as MySQL and Postgres write them.
+    pub backslash_escapes: bool,
     /// Whether the first row names the columns. If not, they are `column_0`, `column_1` and so on.
     pub has_headers: bool,
     /// How many lines to pass over above the first row, empty ones included.
@@ -63,13 +67,21 @@ pub struct CsvOptions {
 
 impl Default for CsvOptions {
     fn default() -> Self {
-        Self { delimiter: None, quote: Symbol::QUOTE, has_headers: true, skip_rows: 0 }
+        Self {
+            delimiter: None,
+            quote: None,
+            backslash_escapes: false,
+            has_headers: true,
+            skip_rows: 0,
+        }
     }
 }
 
 impl CsvOptions {
     pub(crate) fn dialect(&self, format: Format) -> Dialect {
-        Dialect::new(format, self.delimiter, self.quote)
+        let usual = (!self.backslash_escapes).then_some(Symbol::QUOTE);
+        let quote = self.quote.map_or(usual, |quote| quote.0);
+        Dialect { escapes: self.backslash_escapes, ..Dialect::new(format, self.delimiter, quote) }
     }
 }
 

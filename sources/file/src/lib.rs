@@ -13,7 +13,7 @@ mod table;
 mod tests;
 
 pub use config::{CsvOptions, FileSourceConfig};
-pub use faucet_common_files::csv::Symbol;
+pub use faucet_common_files::csv::{Quote, Symbol};
 pub use faucet_common_files::{Charset, Compression, Format};
 use faucet_core::{Descriptor, SourceConfig};
 

@@ -45,7 +45,13 @@ impl Parser {
             };
             frames.extend(is_row.then_some(frame));
         }
-        let converted = self.table.as_ref().map(|table| convert(table, piece, &frames));
+        let converted = self.table.as_mut().map(|table| convert(table, piece, &frames));
+        if self.table.as_mut().is_some_and(Table::take_null_warning) {
+            tracing::warn!(
+                "{} has cells of \\N, which are read as text; if a database wrote them for NULL, set csv.backslash_escapes: true",
+                self.name
+            );
+        }
         let mut rows = Vec::with_capacity(frames.len());
         for (index, frame) in frames.iter().enumerate() {
             let position = || Position::new(&origin, frame.line);
@@ -119,14 +125,18 @@ impl Parser {
 
 /// The rows of a table as JSON in one buffer, and the span of each in it.
 fn convert(
-    table: &Table,
+    table: &mut Table,
     piece: &Piece,
     frames: &[&Frame],
 ) -> (Bytes, Vec<Result<Range<usize>, String>>) {
     let mut json = Vec::with_capacity(piece.text.len() + frames.len() * table.overhead());
     let span = |frame: &&Frame| {
         let start = json.len();
-        table.write_json(&piece.text[frame.range.clone()], &mut json).map(|()| start..json.len())
+        let row = &piece.text[frame.range.clone()];
+        if frame.spans_lines {
+            table.check_quoting(row)?;
+        }
+        table.write_json(row, &mut json).map(|()| start..json.len())
     };
     let spans = frames.iter().map(span).collect();
     (json.into(), spans)

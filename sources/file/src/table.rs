@@ -22,11 +22,21 @@ pub struct Table {
     keys: Vec<Vec<u8>>,
     /// The cells of a row, counting those under no name at its end, which must be empty.
     width: usize,
+    /// A cell of `\N` was read as text.
+    has_null_as_text: bool,
+    has_warned: bool,
 }
 
 impl Table {
     pub fn new(options: CsvOptions, format: Format) -> Self {
-        Self { options, dialect: options.dialect(format), keys: Vec::new(), width: 0 }
+        Self {
+            options,
+            dialect: options.dialect(format),
+            keys: Vec::new(),
+            width: 0,
+            has_null_as_text: false,
+            has_warned: false,
+        }
     }
 
     pub fn has_columns(&self) -> bool {
@@ -65,6 +75,12 @@ impl Table {
             return Ok(false);
         }
         let row = simdutf8::basic::from_utf8(row).map_err(|_| NOT_UTF8)?;
+        // Under the names, it would hide every row of the file.
+        if self.dialect.escapes && self.options.has_headers && row.trim_end().contains('\r') {
+            return Err(
+                "a lone CR ends no row under csv.backslash_escapes; end the lines with LF".into()
+            );
+        }
         let names = match self.options.has_headers {
             true => self.read_header(row, frame.line, ahead)?,
             false => {
@@ -97,14 +113,49 @@ impl Table {
         check_names(&names).map(|()| names)
     }
 
+    /// Refuses a row of several lines if most of them are whole rows by themselves. Many writers
+    /// of tabs and bars quote nothing, so two stray quotes would join all the rows between them.
+    pub fn check_quoting(&self, row: &[u8]) -> Result<(), String> {
+        let delimiter = self.dialect.delimiter();
+        // Commas and semicolons are common in a real cell, and their writers do quote.
+        let is_trusted = self.options.quote.is_some() || matches!(delimiter, b',' | b';');
+        if is_trusted || self.dialect.escapes || self.width < 2 {
+            return Ok(());
+        }
+        let (mut lines, mut whole) = (0, 0);
+        for line in row.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_empty())
+        {
+            let cells = line.iter().filter(|byte| **byte == delimiter).count() + 1;
+            lines += 1;
+            whole += usize::from(cells > 1 && (cells == self.width || cells == self.keys.len()));
+        }
+        match whole > 1 && whole * 2 > lines {
+            true => Err(format!(
+                "a quote joins {lines} lines that look like rows of their own; set csv.quote: none if quotes are plain text, or csv.quote: '\"' if this is one row"
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// True once, after a cell of `\N` has been read as text.
+    pub fn take_null_warning(&mut self) -> bool {
+        self.has_null_as_text && !std::mem::replace(&mut self.has_warned, true)
+    }
+
     #[inline]
-    pub fn write_json(&self, row: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+    pub fn write_json(&mut self, row: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
         let row = simdutf8::basic::from_utf8(row).map_err(|_| NOT_UTF8)?;
         let (mut count, mut has_stray) = (0, false);
-        for cell in self.dialect.cells(row) {
+        let mut cells = self.dialect.cells(row);
+        while let (is_null, Some(cell)) = (cells.is_at_null(), cells.next()) {
             let cell = cell.map_err(|malformed| malformed.to_string())?;
             match self.keys.get(count) {
+                Some(key) if is_null && self.dialect.escapes => {
+                    out.extend_from_slice(key);
+                    out.extend_from_slice(b"null");
+                }
                 Some(key) => {
+                    self.has_null_as_text |= is_null;
                     out.extend_from_slice(key);
                     json::write_str(out, &cell);
                 }

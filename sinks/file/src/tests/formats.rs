@@ -32,6 +32,12 @@ fn lines_refuse_what_would_not_come_back_as_one() {
 }
 
 #[test]
+fn body_that_cannot_be_read_makes_no_csv_row_or_column() {
+    let bodies: [&[u8]; 4] = [br#"{"data":NaN}"#, br#"{"id":1,"data":2}"#, b"<a/>", b"\xff"];
+    assert_eq!(write_bodies("out.csv", &bodies), ("id,data\n1,2\n".into(), vec![0, 2, 3]));
+}
+
+#[test]
 fn csv_has_the_first_good_record_s_columns() {
     let output = Output::new("out.csv", json!({}));
     let rows = [

@@ -1,3 +1,4 @@
+mod dumps;
 mod formats;
 mod resuming;
 
