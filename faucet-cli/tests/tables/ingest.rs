@@ -44,7 +44,7 @@ async fn every_kind_of_body_is_kept_and_a_second_run_appends(db: Db) {
         r#""//4="|base64"#,
         r#""AAE="|base64"#,
         r#"""|"#,
-        "null|",
+        r#""null"|"#,
         r#"{"id":1.10}|"#,
     ];
     assert_eq!(db.sql.run(data).await, expected);
@@ -110,7 +110,8 @@ async fn wrong_usage_says_what_to_change() {
     for (source, rest, cure) in [
         ("mysql://u:hunter2@db", "file://a.jsonl", "--source-uri: it must start with amqp(s)://"),
         ("amqp://u:hunter2@mq", "file://a.jsonl", "--source-table must name the queue"),
-        ("amqp://u:hunter2@mq?frame_max=1", "file://a.jsonl", "its query takes only"),
+        ("rabbitmq-stream://u:hunter2@mq?frame_max=1", "file://a.jsonl", "its query takes only"),
+        ("amqp://u:hunter2@mq?colour=red", "file://a.jsonl --source-table q", "heartbeat"),
         ("duckdb://a.duckdb", "file://a.jsonl", "does not read them"),
         ("file://a.csv", "file://a.jsonl --dest-table t", "leave --dest-table out"),
         ("file://a.csv", "file://a.jsonl --key id", "leave --key out"),

@@ -117,6 +117,9 @@ impl PostgresConnection {
         tokio::select! {
             biased;
             answer = request => answer.map_err(|error| {
+                if let Some(stall) = self.probe.verdict() {
+                    return stall.into();
+                }
                 *self.last_refusal.lock().expect("no holder panics") = error.as_db_error().cloned();
                 errors::fault(&self.server, &error)
             }),

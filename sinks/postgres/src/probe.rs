@@ -2,6 +2,7 @@
 //!
 //! TCP cannot: a proxy or a firewall that drops a connection's data may still acknowledge it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use faucet_core::{Error, Link};
@@ -31,6 +32,7 @@ pub struct Probe {
     link: Link,
     /// The process id and start time of the session that is watched.
     backend: (i32, String),
+    has_ended_it: AtomicBool,
 }
 
 #[derive(PartialEq)]
@@ -58,6 +60,7 @@ impl Probe {
             interval: LONGEST_INTERVAL.min(deadline / 8),
             link: link.clone(),
             backend: found.first().map(|row| (row.get(0), row.get(1))).unwrap_or_default(),
+            has_ended_it: AtomicBool::new(false),
         })
     }
 
@@ -71,7 +74,7 @@ impl Probe {
             let activity = timeout(patience, self.look(&last)).await.unwrap_or(Activity::Absent);
             match &activity {
                 Activity::Listening(..) | Activity::Absent if activity == last => {
-                    return Error::connection(format!("the connection to {server} has stalled"));
+                    return self.stall();
                 }
                 Activity::Blocked(holders) if activity != last => tracing::warn!(
                     "{server}: waiting for a lock that is held by process {}",
@@ -84,6 +87,16 @@ impl Probe {
         }
     }
 
+    /// The true cause of a request's failure, if the probe has ended the session. The server's
+    /// farewell can come before [`Self::stalled`] resolves, and blames an administrator.
+    pub fn verdict(&self) -> Option<Error> {
+        self.has_ended_it.load(Ordering::Relaxed).then(|| self.stall())
+    }
+
+    fn stall(&self) -> Error {
+        Error::connection(format!("the connection to {} has stalled", self.address.server()))
+    }
+
     /// Also ends a session that has not moved since `last`, which would otherwise keep its locks.
     async fn look(&self, last: &Activity) -> Activity {
         // A refusal, such as for too many connections, says nothing of the first connection.
@@ -94,6 +107,7 @@ impl Probe {
         if matches!(activity, Activity::Listening(..)) && activity == *last {
             let (pid, started) = &self.backend;
             let backend = [(pid as _, Type::INT4), (started as _, Type::TEXT)];
+            self.has_ended_it.store(true, Ordering::Relaxed);
             let _best_effort = client.query_typed(TERMINATE, &backend).await;
         }
         activity
