@@ -18,6 +18,7 @@ use super::trial::Trial;
 /// These go through at full speed first, so that the window has grown.
 const WARM_UP_RECORDS: u64 = 3000;
 const OUTAGE_RECORDS: u64 = 1000;
+const FIRST_WINDOW: usize = 8;
 
 /// A slow sink needs longer for these than the consumer timeout allows.
 const SLOW_RECORDS: u64 = 4500;
@@ -94,9 +95,9 @@ impl Turn<'_, '_> {
         self.trial.feed(count).await
     }
 
-    fn record(&mut self, in_flight: u64, allowed: u64) {
+    fn record(&mut self, in_flight: u64, allowed: u64, allowed_late: usize) {
         let (fault, ids) = (self.compound.to_string(), self.ids.clone());
-        self.trial.hits.push(Hit { fault, ids, in_flight, allowed });
+        self.trial.hits.push(Hit { fault, ids, in_flight, allowed, allowed_late });
     }
 
     async fn set_consumer_timeout(&self, timeout: Duration) {
@@ -111,7 +112,7 @@ impl Turn<'_, '_> {
         self.sinks().for_each(|sink| sink.throttle(SLOW_RATE));
         self.feed(SLOW_RECORDS).await?;
         let has_grown = self.compound.outage == Outage::Slowing;
-        self.record(0, if has_grown { SLOW_RECORDS.min(AUTOMATIC_PREFETCH) } else { 0 });
+        self.record(0, if has_grown { SLOW_RECORDS.min(AUTOMATIC_PREFETCH) } else { 0 }, 0);
         Ok(())
     }
 
@@ -158,7 +159,9 @@ impl Turn<'_, '_> {
             return Ok(ControlFlow::Break(()));
         }
         if held > 0 {
-            self.record(held, OUTAGE_RECORDS);
+            // Killed before it can park, a run's first window goes behind what an earlier one held.
+            let is_early_kill = interruption == Interruption::Kill && !self.trial.hits.is_empty();
+            self.record(held, OUTAGE_RECORDS, if is_early_kill { FIRST_WINDOW } else { 0 });
         }
         match interruption {
             Interruption::Fail => return self.fail().await,

@@ -17,6 +17,8 @@ pub struct Hit {
     pub in_flight: u64,
     /// The most duplicates that it may cause at one destination.
     pub allowed: u64,
+    /// The most records that it may put out of order.
+    pub allowed_late: usize,
 }
 
 pub struct Outcome {
@@ -70,7 +72,8 @@ impl Outcome {
         }
         let damaged: u64 = self.tallies.iter().map(|tally| tally.damaged).sum();
         ensure!(damaged == 0, "{kind} wrote {damaged} records that were never sent");
-        if let Some(&(id, before)) = self.late.first() {
+        let allowed_late = self.hits.iter().map(|hit| hit.allowed_late).sum();
+        if let Some(&(id, before)) = self.late.first().filter(|_| self.late.len() > allowed_late) {
             let (count, cause) = (self.late.len(), self.cause(id));
             bail!(
                 "{kind} put {count} records out of order, first id {id} after {before}, in a burst with {cause}"

@@ -71,7 +71,13 @@ async fn soak(mut trial: Trial<'_>, seconds: u64) -> Result<(Trial<'_>, Vec<Samp
             let in_flight = pipeline.in_flight().await.unwrap_or(0);
             link.cut();
             let (ids, allowed) = (round * burst..(round + 1) * burst, pipeline.kind.window());
-            trial.hits.push(Hit { fault: "Cut".to_owned(), ids, in_flight, allowed });
+            trial.hits.push(Hit {
+                fault: "Cut".to_owned(),
+                ids,
+                in_flight,
+                allowed,
+                allowed_late: 0,
+            });
         }
     }
     succeeded(&feeder.wait().await).context("feeding the source")?;

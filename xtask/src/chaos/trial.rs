@@ -112,7 +112,7 @@ impl<'a> Trial<'a> {
                 let window = if fault.may_repeat() { kind.window() } else { 0 };
                 let unsaved = if fault == Fault::Kill && kind.replays() { delivered } else { 0 };
                 let (fault, allowed) = (format!("{fault:?}"), window + unsaved);
-                self.hits.push(Hit { fault, ids, in_flight, allowed });
+                self.hits.push(Hit { fault, ids, in_flight, allowed, allowed_late: 0 });
                 return Ok(true);
             }
             sleep(Duration::from_millis(3)).await;
