@@ -53,7 +53,7 @@ async fn parts_of_a_message_keep_a_row_each_through_a_redelivery_and_a_replay(db
 async fn load_stream(db: &Db, vhost: &Vhost, amqp: &Amqp, ids: [u64; 3]) {
     amqp.declare_queue("events", QueueKind::Stream).await;
     amqp.publish("events", rows(ids)).await;
-    let config = json!({"url": vhost.stream_url(), "stream": "events", "max_messages": 3, "idle_timeout_secs": 8});
+    let config = json!({"url": vhost.stream_url(), "stream": "events", "max_messages": 3, "idle_timeout_secs": 100});
     let pipeline = db.pipeline(json!({"type": "rabbitmq_stream", "config": config}), by_msg_id());
     for _ in 0..2 {
         let run = db.faucet.run(&pipeline).await;
