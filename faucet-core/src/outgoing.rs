@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::codec::{self, AvroSchema, Compression, ProtobufSchema, Relabel, Schema};
+use crate::codec::{self, AvroSchema, Compression, Marks, ProtobufSchema, Relabel, Schema, Style};
 use crate::json::Json;
 use crate::record::{Decoded, Header, Message, Origin, Properties, Table, Text, ValueFormat, View};
 use crate::template::ValueTemplate;
@@ -106,6 +106,20 @@ impl<'a> Body<'a> {
             None => Ok(body),
             Some(_) => Ok(codec::compress(body, compression, view.message()?)),
         }
+    }
+
+    /// The same for a message that goes without its source's labels. Nothing would tell of an
+    /// edited body's compression, charset or MessagePack, so it is written without them.
+    #[inline]
+    pub fn unlabelled(view: &'a View<'_>, shape: BodyShape<'_>) -> Result<Self, RowError> {
+        let (Some(style), None, None) = (view.record().form().style(), shape.field, shape.format)
+        else {
+            return Self::new(view, shape);
+        };
+        let format =
+            if style.format == ValueFormat::Msgpack { ValueFormat::Json } else { style.format };
+        let plain = Style { format, marks: Marks::default(), ..style };
+        codec::write_back(view.json()?, plain, None, None)
     }
 
     #[inline]

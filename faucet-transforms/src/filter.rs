@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faucet_core::json::{self, Composer, Decimal, Json, Kind, Literal};
-use faucet_core::path::Found;
+use faucet_core::path::{Found, Segment, is_variant};
 use faucet_core::record::View;
 use faucet_core::{Check, Error, Path, Record, RowError, Transform};
 use regex::Regex;
@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::edit::check_wildcard;
+use crate::edit::opaque::{Opaque, holds_json};
 use crate::keys::name_of;
 use crate::{OnMissing, failed, near_miss, present};
 
@@ -159,6 +160,7 @@ impl Transform for Filter {
 impl Filter {
     fn passes_without(&self, view: &View<'_>) -> Result<bool, RowError> {
         let (path, passes) = (&self.path, !self.keeps);
+        ensure_missing(path, view)?;
         match self.on_missing {
             Some(OnMissing::Passthrough) => return Ok(true),
             Some(OnMissing::Drop) => return Ok(false),
@@ -197,6 +199,38 @@ impl Filter {
                 (_, needed) => return Err(unfit(needed.described())),
             }),
         })
+    }
+}
+
+/// Fails if the record only seems to lack the path: it leads into text that holds JSON, or to
+/// several keys that differ in case.
+fn ensure_missing(path: &Path, view: &View<'_>) -> Result<(), RowError> {
+    let several =
+        || failed(format!("\"{path}\" fits several names that differ only in case or space"));
+    if let Some(name) = path.metadata_name() {
+        let Some(name) = name.strip_prefix("headers.") else { return Ok(()) };
+        let headers = view.message()?.and_then(|message| message.headers.as_ref());
+        let mut names = headers.iter().flat_map(|headers| &headers.0);
+        let is_there = names.any(|(own, _)| is_variant(own, name.as_bytes()));
+        return if is_there { Err(several()) } else { Ok(()) };
+    }
+    let has_variant = |object: Json<'_>, name: &str| {
+        object.members().any(|(key, _)| is_variant(&name_of(key), name.as_bytes()))
+    };
+    let mut value = view.json()?;
+    if !path.is_field() && has_variant(value, path.as_str()) {
+        return Err(several());
+    }
+    for segment in path.segments().unwrap_or_default() {
+        match (segment.descend(value), segment) {
+            (Some(inner), _) => value = inner,
+            (None, Segment::Key(name)) if has_variant(value, name) => return Err(several()),
+            (None, _) => break,
+        }
+    }
+    match holds_json(value).then(|| Opaque::of(value)).flatten() {
+        Some(text) => Err(text.error(format_args!("what \"{path}\" leads into"))),
+        None => Ok(()),
     }
 }
 

@@ -20,12 +20,15 @@ app.conf.update(
     worker_redirect_stdouts=False,
 )
 done = []
+# Celery says on standard output that it shuts down, so tasks get that file to themselves.
+report = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
 
 
 @app.task(bind=True, name="charge")
 def charge(self, number, token, card, receipt, origin=None):
     seen = {"id": number, "token": token, "card": card, "receipt": repr(receipt), "origin": origin}
-    print(json.dumps(seen | {"request": repr(self.request)}), flush=True)
+    print(json.dumps(seen | {"request": repr(self.request)}), file=report, flush=True)
     done.append(number)
     if len(done) == int(argument):
         os.kill(os.getpid(), signal.SIGTERM)

@@ -257,15 +257,60 @@ async fn body_that_expands_past_the_limit_fails_its_row() {
         labelled(r#"{"id":1}"#, "", ""),
     ];
     rig.amqp.publish_with("", "in", bombs).await;
-    let source = rig.rabbitmq(json!({"queue": "in", "mode": "static"}));
+    let source = rig.rabbitmq(json!({"queue": "in"}));
     let limits = json!({"limits": {"max_record_bytes": 4 << 20}});
     let pipeline = merged(with_dlq(pipeline(source, file("out.jsonl"))), limits);
-    rig.faucet.run(pipeline).await.assert_success();
+    assert_stays_small(&rig, pipeline).await;
     assert_ids(&rig.faucet.ids("out.jsonl"), [1]);
     assert_eq!(
         rig.errors(),
         ["too_large: the body expands past limits.max_record_bytes (4194304)"; 3]
     );
+}
+
+#[cfg(all(feature = "avro", feature = "protobuf"))]
+#[tokio::test]
+async fn body_that_decodes_past_the_limit_fails_its_row() {
+    let protobuf =
+        json!({"protobuf": {"file": PythonPeer::file("order.proto"), "message": "shop.Order"}});
+    let avro = json!({"avro": {"schema_file": "nulls.avsc"}});
+    // Four million empty items, and 2^34 nulls.
+    for (format, bomb, sound) in [
+        (protobuf, b"\x3a\0".repeat(4_000_000), b"\x08\x01"),
+        (avro, b"\x02\x80\x80\x80\x80\x80\x01\0".to_vec(), b"\x02\0"),
+    ] {
+        let rig = Rig::new(QueueKind::Classic).await;
+        let fields = json!([{"name": "id", "type": "int"}, {"name": "l", "type": {"type": "array", "items": "null"}}]);
+        rig.faucet.write(
+            "nulls.avsc",
+            json!({"type": "record", "name": "R", "fields": fields}).to_string(),
+        );
+        rig.amqp
+            .publish_with("", "in", [labelled(gzip(&bomb), "", "gzip"), labelled(*sound, "", "")])
+            .await;
+        let source = rig.rabbitmq(json!({"queue": "in", "value_format": format}));
+        let limits = json!({"limits": {"max_record_bytes": 8 << 20}});
+        assert_stays_small(&rig, merged(with_dlq(pipeline(source, file("out.jsonl"))), limits))
+            .await;
+        assert_ids(&rig.faucet.ids("out.jsonl"), [1]);
+        assert_eq!(
+            rig.errors(),
+            ["too_large: the body expands past limits.max_record_bytes (8388608)"]
+        );
+    }
+}
+
+/// Runs until the last message is written, and checks the peak of memory where Linux tells it.
+async fn assert_stays_small(rig: &Rig, pipeline: Value) {
+    let mut run = rig.faucet.start(pipeline);
+    let out = rig.faucet.path("out.jsonl");
+    run.until("the last is written", async || out.metadata().is_ok_and(|own| own.len() > 0)).await;
+    if cfg!(target_os = "linux") {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", run.pid())).unwrap();
+        let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        assert!(peak.parse::<u64>().unwrap() < 200 << 10, "the run took {peak} KiB");
+    }
+    run.terminate().await.assert_success();
 }
 
 #[tokio::test]

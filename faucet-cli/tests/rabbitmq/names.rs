@@ -62,7 +62,7 @@ async fn missing_path_is_filtered_once_it_is_known_or_said_to_be_meant() {
 #[tokio::test]
 async fn spreadsheet_s_header_is_matched_whatever_its_case() {
     let rig = Rig::new(QueueKind::Classic).await;
-    rig.faucet.write("in.csv", "ID, AMOUNT \n1,2.50\n");
+    rig.faucet.write("in.csv", "ID,\" AMOUNT \"\n1,2.50\n");
     let steps = [step("cast", json!({"fields": {"id": "int", "amount": "float"}}))];
     let publishing = pipeline(file("in.csv"), rig.rabbitmq(json!({"routing_key": "out"})));
     let steps = json!({"pipeline": {"transforms": steps}});

@@ -111,6 +111,15 @@ impl<'a> Decoder<'a> {
             Marker::Bin8 | Marker::Bin16 | Marker::Bin32 => {
                 return Err(invalid("a map's key is binary"));
             }
+            // Its escapes would double with each key that it lies in.
+            Marker::FixArray(_)
+            | Marker::Array16
+            | Marker::Array32
+            | Marker::FixMap(_)
+            | Marker::Map16
+            | Marker::Map32 => {
+                return Err(invalid("a map's key is an array or a map"));
+            }
             _ => self.value(depth, &mut key)?,
         }
         self.value(depth, object.field(&[KEY, &String::from_utf8_lossy(&key)].concat()))

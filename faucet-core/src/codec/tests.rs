@@ -103,8 +103,14 @@ fn msgpack_refuses_what_it_would_change_or_hide() {
     for value in ["18446744073709551616", "1e999", r#""\ud83d""#] {
         assert!(msgpack::encode(Json::trusted(value.as_bytes())).is_err(), "{value}");
     }
-    for body in [&b"\x81\xc4\x01a\x01"[..], b"\x01\x02", b"\xdd\xff\xff\xff\xff", &[0x91; 100_000]]
-    {
+    for body in [
+        &b"\x81\xc4\x01a\x01"[..],
+        b"\x81\x81\x01\x01\x01",
+        b"\x81\x90\x01",
+        b"\x01\x02",
+        b"\xdd\xff\xff\xff\xff",
+        &[0x91; 100_000],
+    ] {
         assert_eq!(msgpack::decode(body, 1 << 20).unwrap_err().kind, ErrorKind::Decode);
     }
 }

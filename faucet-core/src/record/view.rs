@@ -42,8 +42,9 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     /// The headers in which Celery repeats a task's arguments. An edited body makes them untrue,
-    /// and they would keep what a step has masked.
-    pub const BODY_ECHOES: [&'static str; 2] = ["argsrepr", "kwargsrepr"];
+    /// and they would keep what a step has masked. The Kafka sink gives them a prefix.
+    pub const BODY_ECHOES: [&'static str; 4] =
+        ["argsrepr", "kwargsrepr", "rabbitmq.argsrepr", "rabbitmq.kwargsrepr"];
 
     #[inline]
     pub(super) fn new(record: &'a Record) -> Self {
@@ -161,8 +162,11 @@ impl<'a> View<'a> {
     }
 
     pub fn message(&self) -> Result<Option<&Message>, RowError> {
-        let is_echo =
-            |(name, _): &(super::Text, _)| Self::BODY_ECHOES.iter().any(|own| name == *own);
+        let is_echo = |(name, _): &(super::Text, _)| {
+            // Each pass from a queue to a topic adds the prefix again.
+            let bare = || name.as_str().unwrap_or_default().trim_start_matches("rabbitmq.");
+            name.ends_with(b"argsrepr") && Self::BODY_ECHOES.contains(&bare())
+        };
         let is_stale = |message: &Message| {
             matches!(self.record.form, Form::Json | Form::Edited { .. })
                 && message.headers.as_ref().is_some_and(|headers| headers.0.iter().any(is_echo))

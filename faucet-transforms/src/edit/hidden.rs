@@ -1,16 +1,15 @@
 //! The paths of `redact`, `hash` and `drop`, where a value that is missed is a leak.
 
-use std::fmt::Display;
+use std::collections::HashSet;
 
-use faucet_core::json::Json;
 use faucet_core::path::Segment;
 use faucet_core::record::{Form, View};
-use faucet_core::{Check, Path, Record, RowError};
+use faucet_core::{Check, Path, Record};
 use indexmap::IndexMap;
 
+use super::reach::Reach;
 use super::tree::Matching;
 use super::{Fields, is_metadata};
-use crate::failed;
 
 /// The fields under which `include_metadata` copies a message's headers.
 const HEADER_COPIES: [&str; 2] = ["headers", "application_properties"];
@@ -38,7 +37,12 @@ impl Hidden {
         {
             everywhere.entry(path.as_str().replace("@properties.", "@")).or_insert(path);
         }
-        let hiding = |fields| Fields { matching: Matching::Every, ..fields };
+        let hiding = |mut fields: Fields| {
+            // Two spellings of one header would hash it twice.
+            let mut seen = HashSet::new();
+            fields.slots.retain(|(at, _)| seen.insert(fields.paths[*at].as_str().to_lowercase()));
+            Fields { matching: Matching::Every, reach: Reach::new(&fields.paths), ..fields }
+        };
         Self {
             plain: hiding(Fields::to_change(paths.to_vec(), "fields", check)),
             with_metadata: hiding(Fields::new(everywhere.into_values().collect())),
@@ -113,22 +117,4 @@ fn name_of(segment: &Segment) -> String {
 
 fn pointer(names: &[&str]) -> String {
     names.iter().map(|name| format!("/{}", name.replace('~', "~0").replace('/', "~1"))).collect()
-}
-
-/// Fails on text that holds JSON, as a producer writes it when it encodes a value twice.
-pub fn ensure_not_encoded(value: Json<'_>, what: impl Display) -> Result<(), RowError> {
-    match holds_json(value) {
-        true => Err(failed(format!("{what} is text that holds JSON; put a json_parse step first"))),
-        false => Ok(()),
-    }
-}
-
-fn holds_json(value: Json<'_>) -> bool {
-    let Some(text) = value.as_str() else { return false };
-    let text = text.trim_start_matches('\u{feff}').trim_start();
-    match Json::parse(text.as_bytes()) {
-        Ok(inner) => text.starts_with(['{', '[']) || holds_json(inner),
-        // JSON that is cut off, or has NaN in it, gives away as much.
-        Err(_) => text.starts_with(['{', '[']) && text.contains("\":"),
-    }
 }

@@ -5,6 +5,8 @@ use faucet_core::path::{Segment, is_variant};
 use faucet_core::record::{Header, Message, Properties, Table, Text};
 use faucet_core::{Path, RowError};
 
+use super::opaque::Opaque;
+use super::route::span;
 use super::{Edit, Value};
 use crate::failed;
 
@@ -80,6 +82,20 @@ impl Slot {
         Ok(())
     }
 
+    /// [`Self::update`] for a step that hides values, and so takes every spelling of a header.
+    pub fn hide<'e>(
+        &self,
+        message: &mut Message,
+        decide: &mut impl FnMut(Json<'_>) -> Result<Edit<'e>, RowError>,
+    ) -> Result<(), RowError> {
+        match (self, &mut message.headers) {
+            (Self::Header(name, nested), Some(headers)) => {
+                hide_in_table(headers, Some(name), nested, decide)
+            }
+            _ => self.update(message, decide),
+        }
+    }
+
     /// Changes each value that it holds, as `decide` says.
     pub fn update<'e>(
         &self,
@@ -137,6 +153,56 @@ fn update_table<'e>(
         }
     }
     Ok(())
+}
+
+fn hide_in_table<'e>(
+    table: &mut Table,
+    whole: Option<&Text>,
+    segments: &[Segment],
+    decide: &mut impl FnMut(Json<'_>) -> Result<Edit<'e>, RowError>,
+) -> Result<(), RowError> {
+    for (name, mut value) in std::mem::take(&mut table.0) {
+        let taken = match whole {
+            Some(whole) if is_variant(whole, &name) => Some(segments.len()),
+            _ => span(&name, segments.iter()),
+        };
+        if taken.map_or(Ok(true), |taken| hide_in(&mut value, &segments[taken..], decide))? {
+            table.0.push((name, value));
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether `header` stays.
+fn hide_in<'e>(
+    header: &mut Header,
+    segments: &[Segment],
+    decide: &mut impl FnMut(Json<'_>) -> Result<Edit<'e>, RowError>,
+) -> Result<bool, RowError> {
+    let Some((first, rest)) = segments.split_first() else {
+        return update_header(header, segments, decide);
+    };
+    match (header, first.index()) {
+        (Header::Table(table), _) => hide_in_table(table, None, segments, decide)?,
+        (Header::Array(items), None) => {
+            items.iter_mut().try_for_each(|item| hide_in(item, segments, decide).map(drop))?;
+        }
+        (Header::Array(items), Some(index)) => {
+            let stays =
+                items.get_mut(index).map_or(Ok(true), |item| hide_in(item, rest, decide))?;
+            if !stays {
+                items.remove(index);
+            }
+        }
+        (Header::String(text) | Header::Bytes(text), _) => {
+            if let Some(opaque) = Opaque::of(Json::trusted(&Header::String(text.clone()).to_json()))
+            {
+                return Err(opaque.error("a header that the path leads into"));
+            }
+        }
+        _ => {}
+    }
+    Ok(true)
 }
 
 /// Returns whether `header` stays.

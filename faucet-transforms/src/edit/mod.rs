@@ -2,6 +2,9 @@
 
 mod hidden;
 pub mod metadata;
+pub mod opaque;
+mod reach;
+mod route;
 mod tree;
 
 use std::borrow::Cow;
@@ -12,6 +15,7 @@ use faucet_core::record::{Header, Message, View};
 use faucet_core::{Check, Path, Record, RowError};
 pub use hidden::Hidden;
 use metadata::{READ_ONLY, Slot};
+use reach::Reach;
 pub use tree::Edit;
 use tree::{Matching, Rewriter, Tree};
 
@@ -62,6 +66,8 @@ pub struct Fields {
     slots: Vec<(usize, Slot)>,
     has_query: bool,
     matching: Matching,
+    /// Empty unless the step hides values.
+    reach: Reach,
     near_miss: NearMiss,
 }
 
@@ -78,6 +84,7 @@ impl Fields {
             slots: slots.collect(),
             has_query: paths.iter().any(is_query),
             matching: Matching::Variant,
+            reach: Reach::default(),
             near_miss: NearMiss::default(),
             paths,
         }
@@ -174,7 +181,11 @@ impl Fields {
             value.map_or(Ok(Edit::Keep), |value| decide(path, value))
         })?;
         self.edit_metadata(view, &spelled_out, record, |path, slot, message| {
-            slot.update(message, &mut |value| decide(path, value))
+            let decide = &mut |value: Json<'_>| decide(path, value);
+            match self.matching {
+                Matching::Every => slot.hide(message, decide),
+                _ => slot.update(message, decide),
+            }
         })
     }
 
@@ -211,7 +222,8 @@ impl Fields {
                     }
                     Matching::Every => true,
                 };
-                if path.segments().is_some_and(|nested| nested.len() > 1) && is_flat() {
+                let is_nested = path.segments().is_some_and(|nested| nested.len() > 1);
+                if (is_nested || self.matching == Matching::Every) && is_flat() {
                     paths.push(index);
                 }
             }
@@ -229,12 +241,10 @@ impl Fields {
         if self.has_query {
             check_searchable(payload)?;
         }
-        let mut tree = tree_of(&self.paths, spelled_out, Some(payload));
-        if self.matching == Matching::Every {
-            hidden::ensure_not_encoded(payload, "the record")?;
-            tree.merge(&self.usual);
-        }
-        Ok(Cow::Owned(tree))
+        Ok(Cow::Owned(match self.matching {
+            Matching::Every => self.reach.places(&self.paths, payload)?,
+            _ => tree_of(&self.paths, spelled_out, Some(payload)),
+        }))
     }
 
     fn rewrite<'e>(
@@ -248,14 +258,19 @@ impl Fields {
         if tree.is_empty() {
             return Ok(view.record().clone());
         }
-        let (payload, matching) = (self.payload(view)?, self.matching);
+        let payload = self.payload(view)?;
+        let is_complete = self.matching == Matching::Every && matches!(tree, Cow::Owned(_));
+        let matching = if is_complete { Matching::Exact } else { self.matching };
         let mut rewriter =
             Rewriter { paths: &self.paths, creates, matching, decide, fell_short: false };
         let mut edit = rewriter.edit(&tree, Some(payload))?;
         // Only records that need it pay for a tree of their own.
         if rewriter.fell_short {
             let mut own = Tree::default();
-            own.fit(&tree, payload, matching);
+            match matching {
+                Matching::Every => own = self.reach.places(&self.paths, payload)?,
+                _ => own.fit(&tree, payload),
+            }
             edit = rewriter.edit(&own, Some(payload))?;
         }
         match edit {

@@ -7,7 +7,8 @@ use faucet_core::path::{Segment, is_variant};
 use faucet_core::{Path, RowError};
 use indexmap::IndexMap;
 
-use super::hidden::ensure_not_encoded;
+use super::opaque::{Opaque, holds_json};
+use super::route::{is_alike, is_flat};
 use crate::failed;
 use crate::keys::name_of;
 
@@ -31,7 +32,7 @@ pub enum Matching {
     Exact,
     /// The one key that differs only in letter case or surrounding space.
     Variant,
-    /// Each such key. In an array, the name applies to each item.
+    /// Each such key, even beside an exact one, and all else that [`super::reach`] finds.
     Every,
 }
 
@@ -49,58 +50,36 @@ impl Tree {
         segments.iter().fold(self, |node, segment| node.child(segment, path)).ends.push(path);
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        self.ends.extend(&other.ends);
-        for (name, child) in &other.children {
-            self.twin(name, child).merge(child);
-        }
+    /// Whether a path ends at this place or above it.
+    pub fn covers(&self, place: &[Segment]) -> bool {
+        let below = |(first, rest): (&Segment, _)| {
+            self.children.get(&name_in(first)).is_some_and(|child| child.covers(rest))
+        };
+        !self.ends.is_empty() || place.split_first().is_some_and(below)
     }
 
     /// Inserts every place that the paths of `wanted` reach in `value`, as `value` spells it.
-    pub fn fit(&mut self, wanted: &Self, value: Json<'_>, matching: Matching) {
+    pub fn fit(&mut self, wanted: &Self, value: Json<'_>) {
         self.ends.extend(&wanted.ends);
-        let Some((_, first)) = wanted.children.first() else { return };
-        let reached = wanted.below(value, Matching::Exact);
-        let sole = wanted.below(value, matching);
-        let is_lacking =
-            |place: &usize| reached[*place].is_none() && wanted.children[*place].is_key;
-        let lacking: Vec<_> = (0..reached.len()).filter(is_lacking).collect();
+        if wanted.children.is_empty() {
+            return;
+        }
+        let sole = wanted.below(value, Matching::Variant);
+        let variants: Vec<_> = (wanted.children.values().zip(sole))
+            .filter_map(|(child, member)| Some((member?.0?, child)))
+            .filter(|(key, _)| wanted.at_key(*key).is_none())
+            .collect();
         for (key, inner) in value.members() {
-            let name = name_of(key);
-            let is_reached = |(place, own): (usize, &[u8])| match matching {
-                Matching::Every => is_variant(own, &name),
-                _ => sole[place].is_some_and(|(found, _)| found == Some(key)),
-            };
-            let variants = lacking.iter().filter_map(|&place| {
-                let (own, child) = wanted.children.get_index(place)?;
-                is_reached((place, own)).then_some(child)
-            });
+            let variants = variants.iter().filter(|(own, _)| *own == key).map(|(_, child)| *child);
             for child in wanted.at_key(key).map(|(_, child)| child).into_iter().chain(variants) {
-                self.twin(&name, child).fit(child, inner, matching);
+                self.twin(&name_of(key), child).fit(child, inner);
             }
         }
-        let spreads = matching == Matching::Every && value.kind() == Kind::Array;
-        let names = spreads.then(|| wanted.names()).filter(|names| !names.is_empty());
         for (index, item) in value.elements().enumerate() {
-            let by_index = wanted.at_index(index).map(|(_, child)| child);
-            for child in by_index.into_iter().chain(&names) {
-                let mut digits = itoa::Buffer::new();
-                self.twin(digits.format(index).as_bytes(), child).fit(child, item, matching);
+            if let Some((_, child)) = wanted.at_index(index) {
+                self.twin(itoa::Buffer::new().format(index).as_bytes(), child).fit(child, item);
             }
         }
-        // Text may hold JSON, which the rewriter refuses if a name is left to look for.
-        if value.kind() == Kind::String {
-            self.twin(b"", first);
-        }
-    }
-
-    /// The paths that go on by a name which cannot be an array's index.
-    fn names(&self) -> Self {
-        let named = self.children.iter().filter(|(name, child)| child.is_key && !is_index(name));
-        let children: IndexMap<_, _> =
-            named.map(|(name, own)| (name.clone(), own.clone())).collect();
-        let first = children.first().map_or(0, |(_, child)| child.first);
-        Self { first, children, ..Self::default() }
     }
 
     /// The child of this name, made after the model of another if need be.
@@ -134,11 +113,19 @@ impl Tree {
         })
     }
 
+    /// Whether a hiding step may mean this key, though none of its paths has it exactly.
+    #[inline]
+    fn may_mean(&self, key: Json<'_>) -> bool {
+        let name = name_of(key);
+        Opaque::is_mark(&name)
+            || self.children.iter().any(|(own, child)| {
+                (**own != *name && is_alike(own, &name))
+                    || (!child.children.is_empty() && is_flat(&name))
+            })
+    }
+
     fn child(&mut self, segment: &Segment, path: usize) -> &mut Self {
-        let name = match segment {
-            Segment::Key(key) => key.as_bytes().into(),
-            Segment::Index(index) => index.to_string().as_bytes().into(),
-        };
+        let name = name_in(segment);
         let child = self.children.entry(name).or_insert(Self { first: path, ..Self::default() });
         child.is_key |= matches!(segment, Segment::Key(_));
         child
@@ -234,6 +221,13 @@ impl Tree {
 /// A value, with its key unless it is an array's item.
 type Member<'a> = (Option<Json<'a>>, Json<'a>);
 
+fn name_in(segment: &Segment) -> Box<[u8]> {
+    match segment {
+        Segment::Key(key) => key.as_bytes().into(),
+        Segment::Index(index) => index.to_string().as_bytes().into(),
+    }
+}
+
 fn is_index(name: &[u8]) -> bool {
     !name.is_empty() && name.iter().all(u8::is_ascii_digit)
 }
@@ -281,10 +275,8 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
             }
             Kind::Object => self.container(tree, value),
             Kind::String if self.matching == Matching::Every => {
-                let path = tree.children.first().map(|(_, child)| &self.paths[child.first]);
-                let Some(path) = path else { return Ok(Edit::Keep) };
-                ensure_not_encoded(value, format_args!("what \"{path}\" leads into"))
-                    .map(|()| Edit::Keep)
+                self.fell_short |= holds_json(value);
+                Ok(Edit::Keep)
             }
             _ if self.creates => self.container(tree, value),
             _ => Ok(Edit::Keep),
@@ -300,6 +292,7 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
         let mut missing = vec![true; if self.creates { tree.children.len() } else { 0 }];
         // The bits keep a repeated key from standing in for a child that is not there.
         let (mut changed, mut met, mut bits) = (false, 0, 0u64);
+        let (hides, mut may_mean_more) = (self.matching == Matching::Every, false);
         let mut decide = |child: Option<(usize, &Tree)>, value| {
             let Some((place, child)) = child else { return Ok(Edit::Keep) };
             let bit = 1u64.unbounded_shl(place as u32);
@@ -313,6 +306,7 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
             Ok(edit)
         };
         for (key, old) in value.members() {
+            may_mean_more |= hides && tree.may_mean(key);
             match decide(tree.at_key(key), old)? {
                 Edit::Keep => new.raw_field(key).extend_from_slice(old.bytes()),
                 Edit::Replace(text) => new.raw_field(key).extend_from_slice(&text),
@@ -328,7 +322,8 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
                 Edit::Remove => {}
             }
         }
-        if self.matching != Matching::Exact && met < tree.children.len() {
+        self.fell_short |= may_mean_more;
+        if self.matching == Matching::Variant && met < tree.children.len() {
             self.fell_short = self.fell_short || tree.has_stray_key(value);
         }
         for ((name, child), _) in tree.children.iter().zip(missing).filter(|(_, missing)| *missing)

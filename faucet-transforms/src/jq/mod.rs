@@ -5,6 +5,7 @@ mod builtins;
 mod dialect;
 mod meter;
 mod program;
+mod reads;
 mod regex;
 mod value;
 

@@ -5,11 +5,10 @@ use jaq_core::load::parse::Def;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Filter};
 use jaq_json::Val;
-use regex::Regex;
 use serde::de::IgnoredAny;
 
 use super::meter::Metered;
-use super::{assignment, builtins, dialect};
+use super::{assignment, builtins, dialect, reads};
 
 const MAIN: &str = "whole_program";
 const META: &str = "$meta";
@@ -32,7 +31,8 @@ impl Program {
         loop {
             let missing = match compile(source, uses_meta, uses_time)? {
                 Ok(filter) => {
-                    let needs_fields = needs_fields(source);
+                    let parsed = load::parse(source, |parser| parser.term());
+                    let needs_fields = !parsed.is_some_and(|term| reads::only_data(&term));
                     let source = source.to_owned();
                     return Ok(Self { source, filter, uses_meta, uses_time, needs_fields });
                 }
@@ -72,20 +72,6 @@ impl Program {
             rest = after;
         }
         text + rest
-    }
-}
-
-/// Whether a program looks at more of its input than `.data`. What it does after a pipe is taken
-/// to be about that, and any doubt counts as yes.
-fn needs_fields(source: &str) -> bool {
-    let pattern = Regex::new(r#"(?:^|[^\w\])"?.])(\.(?:\w+|["\[.])?)|\|"#).expect("it is valid");
-    let marks: Vec<_> = pattern.captures_iter(source).map(|found| found.get(1)).collect();
-    let from_first = marks.iter().skip_while(|path| path.is_none());
-    let paths: Vec<_> = from_first.map_while(|path| Some(path.as_ref()?.as_str())).collect();
-    match paths[..] {
-        [] => !source.contains(META) || source.contains('{'),
-        ["."] => source.trim() != ".",
-        _ => paths.iter().any(|path| *path != ".data"),
     }
 }
 

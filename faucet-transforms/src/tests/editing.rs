@@ -63,11 +63,11 @@ fn what_a_wildcard_cannot_see_is_refused_and_not_leaked() {
 }
 
 #[test]
-fn key_spelled_like_the_path_comes_first() {
+fn drop_takes_a_key_spelled_like_the_path_and_the_nested_field() {
     let drop = step("drop", json!({"fields": ["user.email", "@timestamp", "@version"]}));
     assert_eq!(
         drop.on(r#"{"user.email":1,"user":{"email":2},"@timestamp":3,"@version":4}"#),
-        r#"{"user":{"email":2}}"#
+        r#"{"user":{}}"#
     );
     assert_eq!(drop.on(r#"{"user":{"email":2}}"#), r#"{"user":{}}"#);
     assert_eq!(check("redact", json!({"fields": ["@header.token"]})).warnings.len(), 1);

@@ -59,6 +59,22 @@ fn agrees(kind: &str, settings: Value, input: &Node, expected: Option<Node>) {
     assert_eq!(outputs.ok(), expected.map(|node| vec![node.to_string()]), "{kind}");
 }
 
+/// Whether the keys reach a value only through one that has other separators.
+fn is_misnamed(node: &Node, keys: &[String], is_guess: bool) -> bool {
+    let Some((key, rest)) = keys.split_first() else { return is_guess };
+    match (node, node.get(key)) {
+        (_, Some(inner)) => is_misnamed(inner, rest, is_guess),
+        (Array(items), _) => items.iter().any(|item| is_misnamed(item, keys, is_guess)),
+        (Object(fields), _) => {
+            let snake = |key: &str| KEYS.iter().find(|(own, _)| *own == key).unwrap().1;
+            fields
+                .iter()
+                .any(|(own, inner)| snake(own) == snake(key) && is_misnamed(inner, rest, true))
+        }
+        (Scalar(_), _) => false,
+    }
+}
+
 fn sha256(value: &Node) -> Node {
     let text = match serde_json::from_str::<String>(&value.to_string()) {
         Ok(text) => text,
@@ -89,9 +105,12 @@ proptest! {
             Scalar(text) if !text.starts_with(['"', 'n']) => Node::text(text),
             _ => value.clone(),
         };
-        agrees("drop", fields(), &input, input.hide(&keys, &|_| None));
-        agrees("redact", fields(), &input, input.hide(&keys, &|_| Some(Node::text("***"))));
-        agrees("hash", fields(), &input, input.hide(&keys, &|old| Some(sha256(old))));
+        let hide = |change: &dyn Fn(&Node) -> Option<Node>| {
+            input.hide(&keys, &change).filter(|_| !is_misnamed(&input, &keys, false))
+        };
+        agrees("drop", fields(), &input, hide(&|_| None));
+        agrees("redact", fields(), &input, hide(&|_| Some(Node::text("***"))));
+        agrees("hash", fields(), &input, hide(&|old| Some(sha256(old))));
         agrees("json_encode", fields(), &input, input.update(&keys, &|old| Some(encoded(old))));
         let packed = input.update(&keys, &|old| Some(Node::text(&old.to_string()))).unwrap();
         agrees("json_parse", fields(), &packed, Some(input.clone()));

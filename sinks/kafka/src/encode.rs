@@ -41,7 +41,8 @@ pub fn encode<'a>(
     });
     let field = config.value_field.as_ref();
     let shape = BodyShape { format, field, compression: None, schema_id: schemas.value };
-    let body = (!is_tombstone(view)?).then(|| Body::new(view, shape)).transpose()?;
+    let write = if config.preserve_metadata { Body::new } else { Body::unlabelled };
+    let body = (!is_tombstone(view)?).then(|| write(view, shape)).transpose()?;
     let relabel = body.as_ref().and_then(|body| body.relabel);
     let Headers { list: headers, size, .. } = headers(config, view, relabel)?;
     let value = body.map(|body| match schemas.value.filter(|_| format.is_none()) {

@@ -6,13 +6,12 @@
 
 use std::collections::HashMap;
 
-use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::{DecimalSchema, InnerDecimalSchema, RecordSchema, ResolvedSchema};
 use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
-use apache_avro::{BigDecimal, Decimal, Schema, util};
+use apache_avro::{BigDecimal, Decimal, Schema};
 use faucet_core::RowError;
-use faucet_core::codec::{Codec, too_large, undecodable};
+use faucet_core::codec::Codec;
 use faucet_core::json::{self, Composer, Json, Kind};
 
 use crate::scalar::{self, Unfit};
@@ -20,97 +19,48 @@ use crate::scalar::{self, Unfit};
 const TYPE: &str = "$type";
 /// Holds a value that is no object, beside its `$type`.
 const VALUE: &str = "$value";
-const MAX_DEPTH: usize = 128;
-/// The most memory that the library may take for one datum, whatever lengths it claims.
-const MAX_DATUM_BYTES: usize = 128 << 20;
+pub const MAX_DEPTH: usize = 128;
 
 pub struct Datum {
-    root: &'static Schema,
+    pub root: &'static Schema,
     names: ResolvedSchema<'static>,
-    reader: GenericDatumReader<'static>,
     writer: GenericDatumWriter<'static>,
 }
 
 impl Datum {
     /// The error follows the schema's name.
     pub fn parse(text: &str) -> Result<Self, String> {
-        util::max_allocation_bytes(MAX_DATUM_BYTES);
-        util::max_decode_recursion_depth(MAX_DEPTH);
         let invalid =
             |error: &dyn std::fmt::Display| format!("is not a valid Avro schema: {error}");
         let mut tree = serde_json::from_str(text).map_err(|error| invalid(&error))?;
         keep_only_decimals(&mut tree);
         let build = || {
-            // The reader and writer borrow it, and a schema is kept for the life of the process.
+            // The writer borrows it, and a schema is kept for the life of the process.
             let root = &*Box::leak(Box::new(Schema::parse(tree)?));
             Ok(Self {
                 root,
                 names: ResolvedSchema::new(root)?,
-                reader: GenericDatumReader::builder(root).build()?,
                 writer: GenericDatumWriter::builder(root).validate(false).build()?,
             })
         };
         build().map_err(|error: apache_avro::Error| invalid(&error))
     }
 
-    fn resolved<'s>(&'s self, schema: &'s Schema) -> &'s Schema {
+    pub fn resolved<'s>(&'s self, schema: &'s Schema) -> &'s Schema {
         match schema {
             Schema::Ref { name } => self.names.get_names().get(name).copied().unwrap_or(schema),
             other => other,
         }
     }
 
-    fn write(&self, value: &Value, schema: &Schema, out: &mut Vec<u8>) -> Result<(), RowError> {
-        match (value, self.resolved(schema)) {
-            (Value::Null, _) => out.extend_from_slice(b"null"),
-            (Value::Boolean(flag), _) => json::write(out, flag),
-            (Value::Int(n), _) => json::write(out, n),
-            (Value::Long(n), _) => json::write(out, n),
-            (Value::Float(float), _) => scalar::write_float(*float, out),
-            (Value::Double(float), _) => scalar::write_float(*float, out),
-            (Value::String(text) | Value::Enum(_, text), _) => json::write_str(out, text),
-            (Value::Bytes(bytes) | Value::Fixed(_, bytes), _) => json::write_base64(out, bytes),
-            (Value::Decimal(units), Schema::Decimal(DecimalSchema { scale, .. })) => {
-                let decimal = BigDecimal::new(units.clone().into(), *scale as i64);
-                out.extend_from_slice(decimal.to_plain_string().as_bytes());
-            }
-            (Value::Array(items), Schema::Array(schema)) => {
-                let mut array = Composer::array(out);
-                items.iter().try_for_each(|item| self.write(item, &schema.items, array.item()))?;
-                array.end();
-            }
-            (Value::Map(entries), Schema::Map(schema)) => {
-                // The library's order differs from run to run.
-                let mut entries: Vec<_> = entries.iter().collect();
-                entries.sort_unstable_by_key(|(key, _)| *key);
-                let mut object = Composer::object(out);
-                for (key, value) in entries {
-                    self.write(value, &schema.types, object.field(key))?;
-                }
-                object.end();
-            }
-            (Value::Record(values), Schema::Record(schema)) => {
-                let mut object = Composer::object(out);
-                for ((name, value), field) in values.iter().zip(&schema.fields) {
-                    self.write(value, &field.schema, object.field(name))?;
-                }
-                object.end();
-            }
-            (Value::Union(index, value), Schema::Union(union)) => {
-                let (earlier, own) = union.variants().split_at(*index as usize);
-                let start = out.len();
-                self.write(value, &own[0], out)?;
-                let written = Json::trusted(&out[start..]);
-                let takes =
-                    |other: &Schema| *other != Schema::Null && self.read(written, other, 0).is_ok();
-                if earlier.iter().any(takes) {
-                    let written = out.split_off(start);
-                    write_typed(&self.type_name(&own[0]), Json::trusted(&written), out);
-                }
-            }
-            _ => return Err(undecodable("the body has a type of Avro that faucet cannot read")),
+    /// Gives the value that starts at `start` its branch's name, if an earlier branch would take it.
+    pub fn name_branch(&self, own: &Schema, earlier: &[Schema], start: usize, out: &mut Vec<u8>) {
+        let written = Json::trusted(&out[start..]);
+        let takes = |other: &Schema| *other != Schema::Null && self.read(written, other, 0).is_ok();
+        if earlier.iter().any(takes) {
+            let written = out.split_off(start);
+            write_typed(&self.type_name(own), Json::trusted(&written), out);
         }
-        Ok(())
     }
 
     fn read(&self, value: Json<'_>, schema: &Schema, depth: usize) -> Result<Value, Unfit> {
@@ -230,17 +180,8 @@ impl Datum {
 }
 
 impl Codec for Datum {
-    fn decode(&self, mut body: &[u8], max_bytes: usize) -> Result<Vec<u8>, RowError> {
-        let mut out = Vec::with_capacity(2 * body.len() + 64);
-        let unfit = |why: &dyn std::fmt::Display| {
-            undecodable(format!("the body does not fit its Avro schema: {why}"))
-        };
-        let value = self.reader.read_value(&mut body).map_err(|error| unfit(&error))?;
-        if !body.is_empty() {
-            return Err(unfit(&"more bytes follow the datum"));
-        }
-        self.write(&value, self.root, &mut out)?;
-        if out.len() > max_bytes { Err(too_large(max_bytes)) } else { Ok(out) }
+    fn decode(&self, body: &[u8], max_bytes: usize) -> Result<Vec<u8>, RowError> {
+        super::decode::decode(self, body, max_bytes)
     }
 
     fn encode(&self, value: Json<'_>, _: Option<u32>) -> Result<Vec<u8>, String> {

@@ -1,6 +1,7 @@
 //! Avro bodies: a bare datum of one schema, or one in Confluent's framing of a registry's.
 
 mod datum;
+mod decode;
 
 use std::collections::HashMap;
 use std::sync::{Mutex, RwLock};

@@ -3,6 +3,8 @@
 //! It is Protobuf's own JSON mapping but for three things that steps need: 64-bit integers are
 //! numbers, fields at their default are there, and fields that the schema lacks are kept.
 
+mod size;
+
 use std::path::Path;
 
 use faucet_core::RowError;
@@ -63,12 +65,15 @@ fn is_well_known(message: &MessageDescriptor) -> bool {
 
 impl Codec for Protobuf {
     fn decode(&self, body: &[u8], max_bytes: usize) -> Result<Vec<u8>, RowError> {
+        if size::is_over(&self.0, body, max_bytes) {
+            return Err(too_large(max_bytes));
+        }
         let message = DynamicMessage::decode(self.0.clone(), body).map_err(|error| {
             undecodable(format!("the body is not a valid {}: {error}", self.0.full_name()))
         })?;
         let mut out = Vec::with_capacity(2 * body.len() + 64);
         write_message(message, max_bytes, &mut out)?;
-        Ok(out)
+        if out.len() > max_bytes { Err(too_large(max_bytes)) } else { Ok(out) }
     }
 
     fn encode(&self, value: Json<'_>, _: Option<u32>) -> Result<Vec<u8>, String> {
@@ -108,7 +113,7 @@ fn write_message(
         json::write_base64(object.field(UNKNOWN), &rest);
     }
     object.end();
-    if out.len() > most { Err(too_large(most)) } else { Ok(()) }
+    Ok(())
 }
 
 fn write_value(value: Value, kind: &Kind, most: usize, out: &mut Vec<u8>) -> Result<(), RowError> {
@@ -144,7 +149,7 @@ fn write_value(value: Value, kind: &Kind, most: usize, out: &mut Vec<u8>) -> Res
             object.end();
         }
     }
-    Ok(())
+    if out.len() > most { Err(too_large(most)) } else { Ok(()) }
 }
 
 fn key_text(key: MapKey) -> String {

@@ -1,0 +1,82 @@
+//! Tells whether a program can run on a body that could not be read, which is `{"data": …}` to it.
+
+use jaq_core::load::lex::StrPart;
+use jaq_core::load::parse::{BinaryOp, Pattern, Term};
+use jaq_core::path::Part;
+
+/// What a term gives when its input is the record.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Gives {
+    /// Values made of `.data`, `$meta` and constants. Anything may be done with them.
+    Derived,
+    /// Those, or the record itself.
+    Record,
+}
+
+/// Whether it is certain that the program looks at no field but `.data`.
+pub fn only_data(program: &Term<&str>) -> bool {
+    gives(program).is_some()
+}
+
+/// `None` if the term may look at another field, which any form that is not listed here may.
+fn gives(term: &Term<&str>) -> Option<Gives> {
+    use BinaryOp::{Alt, And, Assign, Cmp, Comma, Math, Or, Pipe, Update, UpdateAlt, UpdateMath};
+    let is_derived = match term {
+        Term::Id => return Some(Gives::Record),
+        // No variable is ever bound to the record.
+        Term::Num(_) | Term::Var(_) | Term::Arr(None) => true,
+        Term::Arr(Some(inner)) | Term::Neg(inner) => derived(inner),
+        Term::Str(_, parts) => {
+            parts.iter().all(|part| !matches!(part, StrPart::Term(inner) if !derived(inner)))
+        }
+        Term::Obj(fields) => fields.iter().all(|(key, value)| match value {
+            Some(value) => derived(key) && derived(value),
+            None => is_data(key) || matches!(key, Term::Var(_)),
+        }),
+        Term::Path(head, path) => {
+            let starts_at_data =
+                matches!(path.0.first(), Some((Part::Index(key), _)) if is_data(key));
+            (gives(head)? == Gives::Derived || starts_at_data)
+                && path.0.iter().all(|(part, _)| match part {
+                    Part::Index(index) => derived(index),
+                    Part::Range(start, end) => start.iter().chain(end).all(derived),
+                })
+        }
+        Term::BinOp(left, op, right) => match op {
+            Pipe(None) if gives(left)? == Gives::Derived => true,
+            Pipe(None) => return gives(right),
+            Pipe(Some(Pattern::Var(_))) if derived(left) => return gives(right),
+            Comma | Alt => return Some(gives(left)?.max(gives(right)?)),
+            Or | And | Math(_) | Cmp(_) => derived(left) && derived(right),
+            Update => return derived(left).then_some(Gives::Record),
+            Assign | UpdateMath(_) | UpdateAlt => {
+                return (derived(left) && derived(right)).then_some(Gives::Record);
+            }
+            Pipe(Some(_)) => false,
+        },
+        Term::IfThenElse(branches, otherwise) => {
+            let last = otherwise.as_deref().map_or(Some(Gives::Record), gives)?;
+            return branches.iter().try_fold(last, |most, (when, then)| {
+                Some(most.max(gives(then).filter(|_| derived(when))?))
+            });
+        }
+        // The handler's input is the error.
+        Term::TryCatch(body, _) => return gives(body),
+        Term::Call(name, arguments) => match (*name, &arguments[..]) {
+            ("select", [condition]) => return derived(condition).then_some(Gives::Record),
+            ("error", [message]) => derived(message),
+            ("empty" | "null" | "true" | "false" | "now", []) => true,
+            _ => false,
+        },
+        _ => false,
+    };
+    is_derived.then_some(Gives::Derived)
+}
+
+fn derived(term: &Term<&str>) -> bool {
+    gives(term) == Some(Gives::Derived)
+}
+
+fn is_data(key: &Term<&str>) -> bool {
+    matches!(key, Term::Str(None, parts) if matches!(parts[..], [StrPart::Str("data")]))
+}
