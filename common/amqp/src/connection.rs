@@ -248,9 +248,13 @@ impl Connection {
                 let _best_effort =
                     self.poll_write(&mut Context::from_waker(std::task::Waker::noop()));
                 let message = format!("{} closed the connection: {refusal}", self.server);
-                // A closed channel counts against the user's limit for a moment longer.
-                let may_pass = matches!(refusal.code, Refusal::FORCED | Refusal::INTERNAL_ERROR)
-                    || (refusal.code == Refusal::NOT_ALLOWED && refusal.text.contains("limit of"));
+                let may_pass = match refusal.code {
+                    // It is also how a queue of a kind that the broker has given up is refused.
+                    Refusal::INTERNAL_ERROR => !refusal.text.contains("is deprecated"),
+                    // A closed channel counts against the user's limit for a moment longer.
+                    Refusal::NOT_ALLOWED => refusal.text.contains("limit of"),
+                    code => code == Refusal::FORCED,
+                };
                 return Err(if may_pass {
                     Error::connection(message)
                 } else {

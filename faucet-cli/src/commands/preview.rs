@@ -49,7 +49,7 @@ impl Preview {
         pipeline.run(&control).await?;
         let summary = control.summary();
         console::note(&format!(
-            "preview: {} read, {} shown, {} filtered, {} failed; nothing was written or acknowledged",
+            "preview: {} read, {} shown, {} filtered, {} failed; no sink was written, and every row is still at its source",
             summary.read, summary.delivered, summary.filtered, summary.dead_lettered
         ));
         Ok(())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use faucet_testkit::rabbitmq::{refuse_passive_declares, rewrite_methods};
+use faucet_testkit::rabbitmq::{Options, refuse_passive_declares, rewrite_methods};
 use faucet_testkit::{Node, QueueKind, assert_ids, eventually, rows};
 use serde_json::{Value, json};
 
@@ -54,6 +54,43 @@ async fn user_who_may_not_ask_for_depths_reads_all(kind: QueueKind) {
     assert_ids(&rig.faucet.ids("out.jsonl"), 1..=3000);
     let mistyped = rig.draining(merged(source, json!({"queue": "ni"})));
     rig.faucet.run(mistyped).await.assert_exit(1, "queue \"ni\" does not exist");
+}
+
+#[tokio::test]
+async fn strict_broker_allows_one_consumer_a_channel_and_no_transient_queue() {
+    let strict = Options::default()
+        .set("consumer_max_per_channel", 1)
+        .set("deprecated_features.permit.transient_nonexcl_queues", false);
+    let node = Node::start_with(strict).await;
+    let rig = Rig::on(node.vhost().await, QueueKind::Classic).await;
+    rig.amqp.publish("in", rows(1..=5000)).await;
+    rig.faucet.run(rig.draining(json!({"queue": "in", "mode": "static"}))).await.assert_success();
+    assert_ids(&first_arrivals(&rig.faucet.ids("out.jsonl")), 1..=5000);
+
+    let transient = rig.draining(json!({"queue": "new", "queue_durable": false}));
+    let refused = rig.faucet.run(transient).await;
+    refused.assert_exit(1, "neither durable nor exclusive").assert_exit(1, "is deprecated");
+}
+
+#[tokio::test]
+async fn single_active_consumer_with_a_prefetch_keeps_its_place_and_the_order() {
+    let rig = Rig::new(QueueKind::Quorum).await;
+    let single = json!({"x-single-active-consumer": true});
+    rig.amqp.declare_queue_with("single", QueueKind::Quorum, single).await;
+    let source = rig.rabbitmq(json!({"queue": "single", "prefetch": 100}));
+    let relay = pipeline(source, rig.rabbitmq(json!({"routing_key": "out"})));
+    let mut active = rig.faucet.start(&relay);
+    active.until("it consumes", async || rig.amqp.consumers("single").await == 1).await;
+    let mut standby = rig.faucet.start(&relay);
+    let list = ["list_consumers", "-p", &rig.vhost.name, "activity_status"];
+    let stands_by = async || Node::shared().await.ctl(&list).await.contains("waiting");
+    standby.until("it stands by", stands_by).await;
+    rig.amqp.publish("single", rows(1..=3000)).await;
+    active.until("all are relayed", async || rig.amqp.depth("out").await == 3000).await;
+    assert_eq!(active.terminate().await.assert_success().summary()["delivered"], 3000);
+    rig.amqp.publish("single", rows(3001..=3100)).await;
+    standby.until("it takes over", async || rig.amqp.depth("out").await == 3100).await;
+    assert_ids(&rig.amqp.drain_ids("out").await, 1..=3100);
 }
 
 /// At a consumer timeout RabbitMQ 4.3 sends `basic.cancel`, and keeps the consumer and its channel.

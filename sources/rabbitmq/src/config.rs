@@ -255,6 +255,12 @@ impl RabbitmqSource {
                 format!("{key} describes a queue to declare, but declare_queue is false"),
             );
         }
+        if !self.queue_durable && !self.exclusive {
+            check.warn(
+                "queue_durable",
+                "RabbitMQ 4.3 and later refuse a queue that is neither durable nor exclusive; use queue_expires_ms instead",
+            );
+        }
         match self.queue_type {
             Some(QueueType::Stream) => check.error(
                 "queue_type",

@@ -1,6 +1,6 @@
 //! What `doctor` checks of the source, and what a preview checks before it takes a message.
 
-use faucet_common_amqp::{Examiner, Failure, QueueType};
+use faucet_common_amqp::{Connection, Examiner, Failure, QueueType};
 use faucet_core::{Checkup, Error, Result};
 
 use crate::survey::Channel;
@@ -50,6 +50,11 @@ impl RabbitmqSource {
         Ok(())
     }
 
+    /// From 4.3 on, a message that is put back, as all are after a look, spends no delivery.
+    pub(crate) fn is_return_free(&self, broker: &Connection, is_peeking: bool) -> bool {
+        self.delivery_limit == Some(-1) || (is_peeking && broker.version() >= (4, 3))
+    }
+
     /// Whether the queue's messages could be parked, or `None` if there would be no need.
     async fn check_parking(&self, name: &str, is_peeking: bool) -> Result<Option<Result<()>>> {
         let mut connection = self.connection.dialer("parking")?.connect().await?;
@@ -60,10 +65,7 @@ impl RabbitmqSource {
             }
             Err(Failure::Broken(error)) => return Err(error),
         };
-        // From 4.3 on, putting a message back spends nothing.
-        let is_free =
-            self.delivery_limit == Some(-1) || (is_peeking && connection.version() >= (4, 3));
-        if is_quorum && !is_free {
+        if is_quorum && !self.is_return_free(&connection, is_peeking) {
             return Ok(Some(parking::check(connection, name).await));
         }
         connection.close().await;

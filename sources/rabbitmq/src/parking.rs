@@ -97,7 +97,9 @@ async fn look(dialer: &mut Dialer, queue: &str) -> Option<Depth> {
     connection.close().await;
     match depth {
         Err(Failure::Refused(refusal)) if refusal.is_missing() => None,
-        depth => depth.unwrap_or(Some(Depth::default())),
+        // Where the depth is hidden, only reading the queue shows what it holds.
+        Ok(depth) => depth.or(Some(Depth { ready: 1, consumers: 0 })),
+        Err(_) => Some(Depth::default()),
     }
 }
 

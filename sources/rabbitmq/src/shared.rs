@@ -48,6 +48,7 @@ impl Shared {
                 probe_interval: Duration::from_millis(shortest.max(each * consumers as u64)),
                 is_static: config.bounds.mode == Mode::Static,
                 is_peeking,
+                is_auto_delete: config.auto_delete,
             },
             broker: config.connection.identities().join("\n"),
             decoding: Decoding::new(config.reading.value_format, &context.limits),

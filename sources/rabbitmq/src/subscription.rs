@@ -149,7 +149,8 @@ impl Subscription {
                 Err(failure) => return Err(explain(failure, parking, DELETED)),
             });
         }
-        let mut survey = Survey { kind, depth: None, parked: None };
+        let is_return_free = config.is_return_free(channel.connection, shared.settings.is_peeking);
+        let mut survey = Survey { kind, depth: None, parked: None, is_return_free };
         if found.has_parking_queue == Some(true) {
             survey.parked = Some(0);
             if !found.is_depth_hidden {
@@ -214,6 +215,13 @@ impl Subscription {
             Ok(_) => {
                 self.outage.over();
                 return Ok(());
+            }
+            // The broker's `consumer_max_per_channel` is 1.
+            Err(Failure::Broken(error))
+                if window.is_none() && error.to_string().contains("consumers per channel") =>
+            {
+                self.consumer.placeholder_refused();
+                return Err(Error::connection(error.to_string()));
             }
             Err(Failure::Broken(error)) => return Err(error),
             // This queue takes no such consumer, and each try would be an error in the broker's log.

@@ -11,8 +11,8 @@ const LONGEST_HORIZON: Duration = Duration::from_secs(60);
 
 pub struct Group {
     pub(super) quota: Quota,
-    /// The shortest time in which the sink has confirmed a row.
-    latency: Option<Duration>,
+    /// How long the sink took over the last few rows that had none ahead of them.
+    latencies: [Option<Duration>; 3],
     wanted_at: Option<Instant>,
     idle_timeout: Option<Duration>,
     busy_at: Instant,
@@ -36,7 +36,7 @@ impl Group {
     ) -> Self {
         Self {
             quota,
-            latency: None,
+            latencies: [None; 3],
             wanted_at: None,
             idle_timeout,
             busy_at: now,
@@ -87,12 +87,14 @@ impl Group {
     }
 
     pub(super) fn note_latency(&mut self, sample: Duration) {
-        self.latency = Some(self.latency.map_or(sample, |least| least.min(sample)));
+        self.latencies.rotate_left(1);
+        self.latencies[2] = Some(sample);
     }
 
     /// The time of three writes, or `least` if that is longer.
     pub(super) fn three_writes(&self, least: Duration) -> Duration {
-        (3 * self.latency.unwrap_or_default()).clamp(least, LONGEST_HORIZON)
+        let write = self.latencies.into_iter().flatten().min().unwrap_or_default();
+        (3 * write).clamp(least, LONGEST_HORIZON)
     }
 
     /// A sink whose every write is slow can only be kept busy by several writes' worth.

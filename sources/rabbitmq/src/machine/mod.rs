@@ -41,6 +41,8 @@ pub struct Settings {
     pub is_static: bool,
     /// The engine settles nothing.
     pub is_peeking: bool,
+    /// The queue is known to go with its last consumer.
+    pub is_auto_delete: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,6 +60,8 @@ pub struct Survey {
     pub depth: Option<Depth>,
     /// The depth of its parking queue, if it has one.
     pub parked: Option<usize>,
+    /// Putting a message back cannot make the queue drop it, so nothing need be parked.
+    pub is_return_free: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -158,7 +162,7 @@ pub struct Consumer<M> {
     /// When the engine last settled a row or had none, and when the window's measure last ran.
     progress_at: Instant,
     measured_at: Instant,
-    /// A row whose time in the engine is being taken.
+    /// A row that found the engine empty, and whose time there is being taken.
     timed: Option<(u64, Option<Instant>)>,
     window: Window,
     probes: Probes,
@@ -210,6 +214,7 @@ impl<M: Clone> Consumer<M> {
     /// It has a new channel.
     pub fn attached(&mut self, survey: Survey, now: Instant, group: &mut Group) {
         (self.survey, self.phase, self.probes) = (survey, Phase::Resting, Probes::new(now));
+        self.rescue.is_needed = !survey.is_return_free;
         self.ready = survey.depth.map_or(0, |depth| depth.ready);
         (self.from, self.parked) = (Queue::Main, survey.parked);
         self.look_at = survey.parked.map(|_| now + steering::LOOK_INTERVAL);
@@ -252,8 +257,10 @@ impl<M: Clone> Consumer<M> {
         self.arrivals.redelivered += usize::from(delivery.redelivered);
         let admission = self.rescue.admit(id, self.from, delivery, message);
         if admission == Admission::Forward {
+            if self.in_engine == 0 {
+                self.timed = Some((id, None));
+            }
             self.in_engine += 1;
-            self.timed.get_or_insert((id, None));
             return Some(id);
         }
         if admission == Admission::Duplicate {

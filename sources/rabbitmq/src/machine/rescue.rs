@@ -62,6 +62,7 @@ pub enum Admission {
 }
 
 pub struct Rescue<M> {
+    pub is_needed: bool,
     thresholds: Thresholds,
     /// A look at a queue shows each message as it comes.
     is_peeking: bool,
@@ -88,6 +89,7 @@ pub struct Rescue<M> {
 impl<M: Clone> Rescue<M> {
     pub fn new(thresholds: Thresholds, is_peeking: bool) -> Self {
         Self {
+            is_needed: true,
             thresholds,
             is_peeking,
             kept: BTreeMap::new(),
@@ -113,7 +115,7 @@ impl<M: Clone> Rescue<M> {
     }
 
     pub fn is_at_risk(&self, delivery: &Delivery) -> bool {
-        delivery.spent >= self.thresholds.at_risk
+        self.is_needed && delivery.spent >= self.thresholds.at_risk
     }
 
     pub fn is_withholding(&self) -> bool {
@@ -140,6 +142,7 @@ impl<M: Clone> Rescue<M> {
             Queue::Parking if delivery.copy_of.is_some_and(|id| self.duplicates.remove(&id)) => {
                 return Admission::Duplicate;
             }
+            Queue::Parking if !self.is_needed => return Admission::Forward,
             Queue::Parking if !delivery.redelivered && self.rotating != Some(delivery.lap) => {
                 self.rotating = None;
                 return Admission::Forward;
@@ -192,7 +195,7 @@ impl<M: Clone> Rescue<M> {
 
     /// Opens the parking queue ahead of need. Gives whether the wait for that is over.
     pub fn prepare(&mut self, now: Instant, out: &mut Vec<Action<M>>) -> bool {
-        if !self.is_open && self.request.is_none() && self.retry.is_none() {
+        if self.is_needed && !self.is_open && self.request.is_none() && self.retry.is_none() {
             self.request = Some((now, 0));
             out.push(Action::Park(Vec::new()));
         }

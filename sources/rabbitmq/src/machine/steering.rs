@@ -16,6 +16,8 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 /// How long the last acknowledgements of a count are held back while the queue is empty. The
 /// broker's consumer_timeout would not allow it for ever.
 const WITHHOLD_PATIENCE: Duration = Duration::from_secs(5);
+/// The same for a classic queue, which the cancel deletes if it was declared auto-delete elsewhere.
+const CLASSIC_PATIENCE: Duration = Duration::from_secs(50);
 /// With no row settled for this long, or for three writes, the sink has stalled.
 const STALL: Duration = Duration::from_millis(300);
 /// How long parked messages may fail to come before another process is taken to have them.
@@ -61,8 +63,12 @@ impl<M: Clone> Consumer<M> {
             return group.busy(now);
         }
         // A consumer that has left may have parked messages first.
-        let others = depth.consumers.saturating_sub(is_consuming.into());
-        if others < std::mem::replace(&mut self.other_consumers, others) && self.may_be_quorum() {
+        let others = depth.consumers.saturating_sub(1);
+        if is_consuming
+            && self.placeholder == Placeholder::Off
+            && others < std::mem::replace(&mut self.other_consumers, others)
+            && self.may_be_quorum()
+        {
             self.look_at = Some(now);
         }
         if self.is_measuring(group) && is_consuming && self.probes.is_quiet() {
@@ -93,15 +99,12 @@ impl<M: Clone> Consumer<M> {
     }
 
     fn stop_if_due(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) {
-        if self.phase == Phase::Consuming && self.placeholder == Placeholder::Off {
-            if self.must_stop(now, group) {
-                self.phase = Phase::Draining(now);
-            } else if self.should_resize(now, group)
-                && (self.survey.kind == Some(QueueType::Quorum)
-                    || self.start_placeholder(group, out))
-            {
-                self.phase = Phase::Draining(now);
-            }
+        if self.phase == Phase::Consuming
+            && self.placeholder == Placeholder::Off
+            && (self.must_stop(now, group)
+                || (self.should_resize(now, group) && self.keep_alive(group, out)))
+        {
+            self.phase = Phase::Draining(now);
         }
         if let Phase::Draining(since) = self.phase
             && (self.credit == 0
@@ -119,15 +122,16 @@ impl<M: Clone> Consumer<M> {
         if self.from == Queue::Parking
             && is_quiet
             && self.ready == 0
+            && (self.survey.depth.is_some() || self.credit > 0)
             && self.rescue.at_risk() == 0
             && (self.parked == Some(0) || silence > PARKED_PATIENCE)
         {
             self.parked = None;
             self.rescue.forget_duplicates();
         }
-        // Cancelling would delete a classic queue that is auto-delete, and costs it nothing to skip.
+        let patience = if self.may_be_quorum() { WITHHOLD_PATIENCE } else { CLASSIC_PATIENCE };
         let is_overdue =
-            self.may_be_quorum() && self.acks.settled() > 0 && silence > WITHHOLD_PATIENCE;
+            !self.settings.is_auto_delete && self.acks.settled() > 0 && silence > patience;
         let gives_way =
             self.credit == 0 || (is_quiet && (is_overdue || group.is_quota_wanted(now)));
         group.is_done()
@@ -243,6 +247,14 @@ impl<M: Clone> Consumer<M> {
         self.rescue.consumer_started();
         self.probes.activity(now);
         out.push(Action::Consume { from: self.from, window });
+    }
+
+    /// Gives whether the queue will outlast its consumer. One that refused the placeholder has
+    /// outlasted the channel that this cost.
+    fn keep_alive(&mut self, group: &mut Group, out: &mut Vec<Action<M>>) -> bool {
+        self.survey.kind == Some(QueueType::Quorum)
+            || (self.allowed_at.is_none() && !self.settings.is_auto_delete)
+            || self.start_placeholder(group, out)
     }
 
     fn start_placeholder(&mut self, group: &mut Group, out: &mut Vec<Action<M>>) -> bool {

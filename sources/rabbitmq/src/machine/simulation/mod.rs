@@ -6,7 +6,8 @@ mod world;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use broker::{Broker, Version};
+use broker::{Broker, Stored, Version};
+use faucet_common_amqp::QueueType;
 use proptest::prelude::*;
 use world::{STEP, Sink, World};
 
@@ -24,6 +25,7 @@ fn settings() -> Settings {
         probe_interval: Duration::from_millis(50),
         is_static: false,
         is_peeking: false,
+        is_auto_delete: false,
     }
 }
 
@@ -134,7 +136,7 @@ proptest! {
         (limit, is_stated) in (prop::sample::select(&[2, 5, 20][..]), prop::bool::weighted(0.3)),
         consumer_timeout in prop::sample::select(&[1000, HALF_AN_HOUR][..]),
         (messages, prefetch) in (1..600u32, prop::option::weighted(0.2, 1..300usize)),
-        may_ask_depth in prop::bool::weighted(0.8),
+        (may_ask_depth, is_kind_known) in (prop::bool::weighted(0.8), prop::bool::weighted(0.8)),
         faults in prop::collection::vec((fault(), prop_oneof![0..60u64, 0..1500u64]), 0..60),
     ) {
         let mut settings = settings();
@@ -143,7 +145,7 @@ proptest! {
             settings.sizing = Sizing { first, is_fixed: true, ..settings.sizing };
         }
         let mut world = started(Broker::new(version, limit, consumer_timeout, messages), settings, Sink::Rate(200));
-        world.may_ask_depth = may_ask_depth;
+        (world.may_ask_depth, world.kind) = (may_ask_depth, world.kind.filter(|_| is_kind_known));
         let mut calm_since = 0;
         for (fault, pause) in faults {
             for _ in 0..pause / STEP {
@@ -259,6 +261,40 @@ fn a_sink_whose_every_write_is_slow_earns_a_large_window() {
         run_until(&mut world, "the window is large", |world| world.largest_window > 4000);
         assert!(world.now < 30 * write_time, "{write_time}: {}", world.now);
     }
+}
+
+#[test]
+fn a_quick_start_does_not_pin_the_window_of_a_sink_whose_writes_turn_slow() {
+    let mut world = started(Broker::new(Version::V4_2, 20, HALF_AN_HOUR, 1), settings(), FAST);
+    world.run_for(1000);
+    world
+        .broker
+        .main
+        .fresh
+        .extend((1..60_000).map(|number| Stored { number, ..Stored::default() }));
+    world.sink = Sink::Latency(3000);
+    run_until(&mut world, "the window is large", |world| world.largest_window > 4000);
+}
+
+#[test]
+fn a_count_that_the_queue_cannot_fill_is_acknowledged_before_the_consumer_timeout() {
+    for kind in [QueueType::Classic, QueueType::Quorum] {
+        let mut world = World::new(Broker::new(Version::V4_2, 20, 60_000, 3), settings(), FAST);
+        (world.count, world.kind, world.idle_timeout) = (Some(5), Some(kind), 200_000);
+        world.start();
+        run_until(&mut world, "it ends", |world| !world.is_running());
+        assert_eq!((world.broker.timeouts, world.delivered), (0, all(3)));
+    }
+}
+
+#[test]
+fn parked_messages_come_first_behind_a_slow_sink_also_where_depths_are_hidden() {
+    let mut broker = Broker::new(Version::V4_2, 20, HALF_AN_HOUR, 100);
+    broker.parking.get_or_insert_default().fresh = broker.main.fresh.drain(..50).collect();
+    let mut world = started(broker, Settings { is_static: true, ..settings() }, Sink::Latency(700));
+    world.may_ask_depth = false;
+    run_until(&mut world, "it ends", |world| !world.is_running());
+    assert_eq!(world.delivered, all(100));
 }
 
 #[test]

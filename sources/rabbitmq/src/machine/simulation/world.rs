@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use faucet_common_amqp::QueueType;
 
 use super::broker::{Broker, Event, Stored};
-use crate::machine::{Action, Consumer, Delivery, Group, Parked, Queue, Quota, Settings, Survey};
+use crate::machine::{
+    Action, Consumer, Delivery, Depth, Group, Parked, Queue, Quota, Settings, Survey,
+};
 
 /// The time of one step, which is also that of the way to the broker.
 pub const STEP: u64 = 2;
@@ -44,8 +46,11 @@ pub struct World {
     pub has_alarm: bool,
     pub may_park: bool,
     pub may_ask_depth: bool,
+    /// The queue's type as the consumer is told it. Unless it is quorum, a resize needs the placeholder.
+    pub kind: Option<QueueType>,
     /// The most messages that a run takes.
     pub count: Option<u64>,
+    pub idle_timeout: u64,
     /// What the sink has confirmed, or what a look has shown.
     pub delivered: Vec<u32>,
     pub largest_window: usize,
@@ -64,7 +69,9 @@ impl World {
             has_alarm: false,
             may_park: true,
             may_ask_depth: true,
+            kind: Some(QueueType::Quorum),
             count: None,
+            idle_timeout: 250,
             delivered: Vec::new(),
             largest_window: 0,
             runs: 0,
@@ -80,7 +87,7 @@ impl World {
 
     pub fn start(&mut self) {
         let (now, is_bounded) = (self.instant(), self.settings.is_static || self.count.is_some());
-        let idle_timeout = is_bounded.then_some(Duration::from_millis(250));
+        let idle_timeout = is_bounded.then_some(Duration::from_millis(self.idle_timeout));
         self.runs += 1;
         self.process = Some(Process {
             run: self.runs,
@@ -188,7 +195,8 @@ impl World {
     fn attach(&mut self, process: &mut Process) {
         let parked = self.broker.parking.is_some().then(|| self.broker.depth(Queue::Parking).ready);
         let survey = Survey {
-            kind: Some(QueueType::Quorum),
+            kind: self.kind,
+            is_return_free: false,
             depth: self.may_ask_depth.then(|| self.broker.depth(Queue::Main)),
             parked: parked.map(|ready| if self.may_ask_depth { ready } else { 0 }),
         };
@@ -260,6 +268,8 @@ impl World {
                 Action::LookForParked => {
                     let depth =
                         self.broker.parking.is_some().then(|| self.broker.depth(Queue::Parking));
+                    let hidden = |_| Depth { ready: 1, consumers: 0 };
+                    let depth = if self.may_ask_depth { depth } else { depth.map(hidden) };
                     process.consumer.looked(depth, now);
                 }
                 Action::Forward(messages) => {
