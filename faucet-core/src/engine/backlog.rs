@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::gather::Gathering;
-use super::run_state::{Leg, Tag};
+use super::run_state::{Claimed, RowClaim};
 use crate::{Pace, Record};
 
 /// A group is cut here, so that large records overlap too.
@@ -15,10 +15,10 @@ const GROUP_BYTES: usize = 8 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// A leg's tag, and its place in the order in which the legs first came.
+/// A leg's claim, and its place in the order in which the legs first came.
 #[derive(Debug, Clone, Copy)]
 pub struct Slot {
-    pub tag: Tag,
+    pub claim: RowClaim,
     pub turn: u64,
 }
 
@@ -46,14 +46,14 @@ struct Pressure {
 pub struct Backlog {
     pace: Pace,
     /// The batches as they came, none of them empty, and how many legs they hold.
-    fresh: VecDeque<std::vec::IntoIter<Leg>>,
+    fresh: VecDeque<std::vec::IntoIter<Claimed>>,
     fresh_legs: usize,
     gathering: Gathering,
     next_turn: u64,
     /// Legs to send again, ahead of any fresh one and in their first order.
-    again: BTreeMap<u64, Leg>,
+    again: BTreeMap<u64, Claimed>,
     /// Legs that wait out a backoff.
-    delayed: BTreeMap<(Instant, u64), Leg>,
+    delayed: BTreeMap<(Instant, u64), Claimed>,
     pressure: Option<Pressure>,
 }
 
@@ -89,7 +89,7 @@ impl Backlog {
         self.fresh_legs < self.pace.group_rows.max(1)
     }
 
-    pub fn add(&mut self, legs: Vec<Leg>, now: Instant) {
+    pub fn add(&mut self, legs: Vec<Claimed>, now: Instant) {
         if !legs.is_empty() {
             self.fresh_legs += legs.len();
             self.fresh.push_back(legs.into_iter());
@@ -97,11 +97,11 @@ impl Backlog {
         }
     }
 
-    pub fn resend(&mut self, turn: u64, leg: Leg) {
+    pub fn resend(&mut self, turn: u64, leg: Claimed) {
         self.again.insert(turn, leg);
     }
 
-    pub fn resend_at(&mut self, due: Instant, turn: u64, leg: Leg) {
+    pub fn resend_at(&mut self, due: Instant, turn: u64, leg: Claimed) {
         self.delayed.insert((due, turn), leg);
     }
 
@@ -191,7 +191,7 @@ impl Backlog {
             bytes += leg.record.payload().len();
             again.push((turn, leg));
         }
-        let fits = |leg: &&Leg| {
+        let fits = |leg: &&Claimed| {
             bytes += leg.record.payload().len();
             bytes - leg.record.payload().len() < GROUP_BYTES
         };
@@ -200,14 +200,15 @@ impl Backlog {
         let rows = resent + fresh.take(most - resent).take_while(fits).count();
         let (mut again, mut slots) = (again.into_iter(), Vec::with_capacity(rows));
         let next = |_| {
-            let (turn, Leg { record, tag }) = again.next().unwrap_or_else(|| self.next_fresh());
-            slots.push(Slot { tag, turn });
+            let (turn, Claimed { record, claim }) =
+                again.next().unwrap_or_else(|| self.next_fresh());
+            slots.push(Slot { claim, turn });
             record
         };
         Group { records: (0..rows).map(next).collect(), slots, resent, last_chance }
     }
 
-    fn next_again(&mut self) -> Option<(u64, Leg)> {
+    fn next_again(&mut self) -> Option<(u64, Claimed)> {
         let from = self
             .pressure
             .as_ref()
@@ -218,7 +219,7 @@ impl Backlog {
     }
 
     #[inline]
-    fn next_fresh(&mut self) -> (u64, Leg) {
+    fn next_fresh(&mut self) -> (u64, Claimed) {
         let leg = self.fresh.front_mut().and_then(Iterator::next).expect("it was counted");
         self.fresh.pop_front_if(|legs| legs.len() == 0);
         self.fresh_legs -= 1;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use metrics::Counter;
 
 use super::poison::Failure;
-use super::run_state::{Leg, Tag};
+use super::run_state::{Claimed, RowClaim};
 use crate::dead_letter::{Place, Stage};
 use crate::{
     Entry, Error, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, Transform,
@@ -38,13 +38,13 @@ pub struct Flow {
 #[derive(Default)]
 pub struct Dealt {
     /// The legs for each output.
-    pub outputs: Vec<Vec<Leg>>,
+    pub outputs: Vec<Vec<Claimed>>,
     pub failures: Vec<Failure>,
     /// Failures that end the run, and whose rows stay at the source.
     pub fatal: Vec<Failure>,
     pub filtered: usize,
     /// What a replay puts back in the DLQ untried.
-    pub kept: Vec<Leg>,
+    pub kept: Vec<Claimed>,
     /// A step has found its own settings to be wrong, so none of the above can be trusted.
     pub mistake: Option<Error>,
 }
@@ -54,7 +54,7 @@ impl Dealt {
         Self { outputs: (0..outputs).map(|_| Vec::new()).collect(), ..Self::default() }
     }
 
-    pub fn legs(&self) -> impl Iterator<Item = &Leg> {
+    pub fn legs(&self) -> impl Iterator<Item = &Claimed> {
         let failed = self.failures.iter().chain(&self.fatal).map(|failure| &failure.leg);
         self.outputs.iter().flatten().chain(failed).chain(&self.kept)
     }
@@ -100,7 +100,7 @@ impl Flow {
         flows.collect()
     }
 
-    pub fn deal(&self, entry: Entry, legs: Vec<Leg>, dealt: &mut Dealt) {
+    pub fn deal(&self, entry: Entry, legs: Vec<Claimed>, dealt: &mut Dealt) {
         match entry {
             Entry::Source { .. } => self.deal_shared(0, legs, dealt),
             Entry::Shared { step, .. } => self.deal_shared(step, legs, dealt),
@@ -113,14 +113,14 @@ impl Flow {
         }
     }
 
-    fn deal_shared(&self, passed: usize, legs: Vec<Leg>, dealt: &mut Dealt) {
+    fn deal_shared(&self, passed: usize, legs: Vec<Claimed>, dealt: &mut Dealt) {
         let legs = self.apply(&self.steps, passed, None, legs, dealt);
         for (output, legs) in self.route(legs, dealt).into_iter().enumerate() {
             self.deal_branch(output, 0, legs, dealt);
         }
     }
 
-    fn deal_branch(&self, output: usize, passed: usize, legs: Vec<Leg>, dealt: &mut Dealt) {
+    fn deal_branch(&self, output: usize, passed: usize, legs: Vec<Claimed>, dealt: &mut Dealt) {
         let branch = &self.branches[output];
         let mut legs = self.apply(&branch.steps, passed, Some(&branch.output), legs, dealt);
         if !(self.steps.is_empty() && branch.steps.is_empty()) {
@@ -134,7 +134,7 @@ impl Flow {
 
     /// Routes for one output alone. The others have had these records, so one that only they
     /// take is filtered.
-    fn route_to(&self, output: usize, legs: Vec<Leg>, dealt: &mut Dealt) -> Vec<Leg> {
+    fn route_to(&self, output: usize, legs: Vec<Claimed>, dealt: &mut Dealt) -> Vec<Claimed> {
         let (total, mut all) = (legs.len(), Dealt::default());
         let taken = self.route(legs, &mut all).swap_remove(output);
         let name = &self.branches[output].output;
@@ -157,9 +157,9 @@ impl Flow {
         steps: &[Built],
         already_passed: usize,
         sink: Option<&str>,
-        mut legs: Vec<Leg>,
+        mut legs: Vec<Claimed>,
         dealt: &mut Dealt,
-    ) -> Vec<Leg> {
+    ) -> Vec<Claimed> {
         let mut results = Vec::new();
         for (index, step) in steps.iter().enumerate().skip(already_passed) {
             step.records_in.increment(legs.len() as u64);
@@ -167,9 +167,9 @@ impl Flow {
             for leg in legs {
                 match step.apply(&leg.record, &mut results) {
                     Ok(()) if results.is_empty() => dealt.filtered += 1,
-                    Ok(()) => {
-                        passed.extend(results.drain(..).map(|record| Leg { record, tag: leg.tag }))
-                    }
+                    Ok(()) => passed.extend(
+                        results.drain(..).map(|record| Claimed { record, claim: leg.claim }),
+                    ),
                     Err(error) => dealt.failures.push(Failure {
                         leg,
                         error,
@@ -184,23 +184,23 @@ impl Flow {
         legs
     }
 
-    fn route(&self, legs: Vec<Leg>, dealt: &mut Dealt) -> Vec<Vec<Leg>> {
+    fn route(&self, legs: Vec<Claimed>, dealt: &mut Dealt) -> Vec<Vec<Claimed>> {
         if let [Branch { when: None, .. }] = self.branches.as_slice() {
             return vec![legs];
         }
-        let mut routed: Vec<Vec<Leg>> = self.branches.iter().map(|_| Vec::new()).collect();
+        let mut routed: Vec<Vec<Claimed>> = self.branches.iter().map(|_| Vec::new()).collect();
         let (total, mut passed) = (legs.len() as u64, Vec::new());
         for leg in legs {
-            let copy = |record: &Record, tag: Tag| Leg { record: record.clone(), tag };
+            let copy = |record: &Record, claim: RowClaim| Claimed { record: record.clone(), claim };
             let mut taken = false;
             for (branch, routed) in self.branches.iter().zip(&mut routed) {
                 match branch.when.as_ref().map(|when| when.apply(&leg.record, &mut passed)) {
                     Some(Ok(())) if passed.is_empty() => continue,
-                    None | Some(Ok(())) => routed.push(copy(&leg.record, leg.tag)),
+                    None | Some(Ok(())) => routed.push(copy(&leg.record, leg.claim)),
                     Some(Err(error)) => {
                         let place = self.place(Stage::Transform, Some(&branch.output), None);
                         dealt.failures.push(Failure {
-                            leg: copy(&leg.record, leg.tag),
+                            leg: copy(&leg.record, leg.claim),
                             error,
                             place,
                         });
@@ -233,8 +233,8 @@ impl Flow {
 }
 
 /// Gives each of the records that one row became an id of its own.
-fn number_parts(legs: &mut [Leg]) {
-    for parts in legs.chunk_by_mut(|a, b| a.tag.row == b.tag.row) {
+fn number_parts(legs: &mut [Claimed]) {
+    for parts in legs.chunk_by_mut(|a, b| a.claim.row == b.claim.row) {
         for (leg, index) in parts.iter_mut().zip(0..).skip(1) {
             let id = &mut leg.record.position.id;
             *id = id.and_then(|id| id.part(index));

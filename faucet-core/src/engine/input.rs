@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::flow::{Dealt, Flow};
-use super::poison::{Disposal, Failure};
-use super::run_state::{Leg, RunState, Tag};
+use super::poison::{Failure, PoisonHandler};
+use super::run_state::{Claimed, RowClaim, RunState};
 use super::schemas;
 use crate::dead_letter::Stage;
 use crate::{Batch, Entry, ErrorKind, Monitor, Record, Rejected, Result, Row, RowError, Source};
@@ -18,7 +18,7 @@ const SMALLEST_YIELD: usize = 4 * Batch::TARGET_BYTES;
 /// The way in to one output. A batch takes a slot, which the output gives back on taking it in.
 #[derive(Clone)]
 pub struct Feed {
-    pub sender: mpsc::UnboundedSender<Vec<Leg>>,
+    pub sender: mpsc::UnboundedSender<Vec<Claimed>>,
     pub slots: Arc<Semaphore>,
 }
 
@@ -29,7 +29,7 @@ pub struct Reader {
     /// Those of all the inputs, since a replay reads the dead letters of each.
     pub flows: Arc<[Flow]>,
     pub outputs: Vec<Feed>,
-    pub disposal: Disposal,
+    pub disposal: PoisonHandler,
     /// How many rows go through the steps at once. It starts at 1 and follows what they make.
     pub slice_rows: usize,
 }
@@ -74,7 +74,8 @@ impl Reader {
                     return self.run.fail(error);
                 }
                 next += slice as u64;
-                made = dealt.legs().map(|leg| leg.record.payload().len() + size_of::<Leg>()).sum();
+                made =
+                    dealt.legs().map(|leg| leg.record.payload().len() + size_of::<Claimed>()).sum();
                 let fitting = most.saturating_mul((next - from) as usize) / made.max(1);
                 self.slice_rows = fitting.clamp(1, self.slice_rows.saturating_mul(8));
             }
@@ -85,7 +86,7 @@ impl Reader {
     async fn hand_on(&mut self, rows: Range<u64>, dealt: Dealt) {
         let mut owed = vec![0; (rows.end - rows.start) as usize];
         for leg in dealt.legs() {
-            owed[(leg.tag.row - rows.start) as usize] += 1;
+            owed[(leg.claim.row - rows.start) as usize] += 1;
         }
         self.run.inputs[self.index as usize].owe(rows.start, &owed);
         self.run.counts().filtered.add(dealt.filtered);
@@ -115,24 +116,24 @@ impl Reader {
                 shared_entry = entry;
             }
             let first_read_by = entry.input().map_or(self.index, |input| input as u16);
-            let tag = Tag { input: self.index, first_read_by, attempts: 0, row: id };
+            let claim = RowClaim { input: self.index, first_read_by, attempts: 0, row: id };
             let is_limited = matches!(entry, Entry::Source { .. });
             match row {
                 Ok(record) if record.payload().len() <= limit || !is_limited => {
-                    legs.push(Leg { record, tag })
+                    legs.push(Claimed { record, claim })
                 }
-                Ok(record) => self.refuse(*too_large(record, limit), tag, entry, dealt),
-                Err(rejected) => self.refuse(*rejected, tag, entry, dealt),
+                Ok(record) => self.refuse(*too_large(record, limit), claim, entry, dealt),
+                Err(rejected) => self.refuse(*rejected, claim, entry, dealt),
             }
         }
         self.flow(shared_entry).deal(shared_entry, legs, dealt);
     }
 
     #[cold]
-    fn refuse(&self, rejected: Rejected, tag: Tag, entry: Entry, dealt: &mut Dealt) {
+    fn refuse(&self, rejected: Rejected, claim: RowClaim, entry: Entry, dealt: &mut Dealt) {
         let Rejected { record, error, fatal } = rejected;
         let place = self.flow(entry).place(Stage::Source, None, None);
-        let failure = Failure { leg: Leg { record, tag }, error, place };
+        let failure = Failure { leg: Claimed { record, claim }, error, place };
         if fatal { &mut dealt.fatal } else { &mut dealt.failures }.push(failure);
     }
 
@@ -141,7 +142,7 @@ impl Reader {
     }
 
     /// Hands every output its legs before waiting on any, so that a slow one delays only reading.
-    async fn feed(&self, outputs: Vec<Vec<Leg>>) {
+    async fn feed(&self, outputs: Vec<Vec<Claimed>>) {
         let mut fed = Vec::new();
         for (output, legs) in self.outputs.iter().zip(outputs).filter(|(_, legs)| !legs.is_empty())
         {

@@ -28,7 +28,7 @@ use std::time::Duration;
 use flow::Flow;
 use input::Reader;
 use output::Writer;
-use poison::{DeadLetterQueue, Disposal};
+use poison::{DeadLetterQueue, PoisonHandler};
 use run_state::RunState;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -213,7 +213,7 @@ async fn drive(
         })
     });
     let action = run.resilience.poison.map_or(Action::Dlq, |poison| poison.action);
-    let disposal = |monitor: &Monitor| Disposal::new(run, action, dlq.clone(), monitor);
+    let disposal = |monitor: &Monitor| PoisonHandler::new(run, action, dlq.clone(), monitor);
     let mut sinks = monitors.sinks.iter().zip(inboxes).enumerate();
     let (mut inputs, flows) = (monitors.inputs.iter().zip(0..), Arc::<[Flow]>::from(flows));
     let mut tasks = JoinSet::new();

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::backlog::{Backlog, Group};
 use super::input::Feed;
-use super::run_state::{Leg, RunState};
+use super::run_state::{Claimed, RunState};
 use super::verdict::{Flight, Judge};
 use super::watchdog::{Wait, Watchdog};
 use crate::monitor::LinkState;
@@ -20,7 +20,7 @@ use crate::{Error, Monitor, Outcome, Pace, Receipt, Result, Sink};
 const SLOTS: usize = 2;
 
 pub struct Inbox {
-    receiver: mpsc::UnboundedReceiver<Vec<Leg>>,
+    receiver: mpsc::UnboundedReceiver<Vec<Claimed>>,
     slots: Arc<Semaphore>,
     open: bool,
 }
@@ -50,7 +50,7 @@ impl Inbox {
         }
     }
 
-    fn accept(&self, legs: Vec<Leg>, backlog: &mut Backlog) {
+    fn accept(&self, legs: Vec<Claimed>, backlog: &mut Backlog) {
         backlog.add(legs, Instant::now());
         self.slots.add_permits(1);
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use metrics::Counter;
 use tokio::sync::mpsc;
 
-use super::run_state::{Leg, RunState};
+use super::run_state::{Claimed, RunState};
 use crate::control::Count;
 use crate::dead_letter::{Envelope, Place, Stage};
 use crate::policy::Action;
@@ -14,19 +14,19 @@ use crate::{DlqRole, Error, ErrorKind, Monitor, RowError};
 /// A dead letter never waits for room: its row holds its share of the budget until it is written.
 #[derive(Clone)]
 pub struct DeadLetterQueue {
-    pub sender: mpsc::UnboundedSender<Vec<Leg>>,
+    pub sender: mpsc::UnboundedSender<Vec<Claimed>>,
     pub max_failures: Option<u64>,
     pub failures: Arc<Count>,
 }
 
 pub struct Failure {
-    pub leg: Leg,
+    pub leg: Claimed,
     pub error: RowError,
     pub place: Place,
 }
 
 /// Applies the poison action for one input or output.
-pub struct Disposal {
+pub struct PoisonHandler {
     run: Arc<RunState>,
     action: Action,
     dlq: Option<DeadLetterQueue>,
@@ -37,7 +37,7 @@ pub struct Disposal {
     logged: [bool; ErrorKind::ALL.len()],
 }
 
-impl Disposal {
+impl PoisonHandler {
     pub fn new(
         run: &Arc<RunState>,
         action: Action,
@@ -71,7 +71,7 @@ impl Disposal {
                 (Action::Drop, _) => {
                     self.log_first(&failure, "dropped");
                     self.run.counts().dropped.add(1);
-                    self.run.settle(&[failure.leg.tag]);
+                    self.run.settle(&[failure.leg.claim]);
                 }
                 (Action::Dlq, Some(dlq)) => match dlq.max_failures {
                     Some(most) if dlq.failures.add(1) > most => {
@@ -99,7 +99,7 @@ impl Disposal {
     }
 
     /// Hands rows to the DLQ's sink as they are. With no DLQ they stay at their source.
-    pub fn send_to_dlq(&self, legs: Vec<Leg>) {
+    pub fn send_to_dlq(&self, legs: Vec<Claimed>) {
         if let Some(dlq) = self.dlq.as_ref().filter(|_| !legs.is_empty()) {
             // If the DLQ has failed, so has the run, and these rows stay at their source.
             let _ = dlq.sender.send(legs);
@@ -114,18 +114,18 @@ impl Disposal {
         }
     }
 
-    fn letter(&mut self, failure: Failure) -> Leg {
+    fn letter(&mut self, failure: Failure) -> Claimed {
         match self.run.dlq_role {
             DlqRole::Dlq => self.log_first(&failure, "sent to the DLQ"),
             DlqRole::Origin => self.log_first(&failure, "put back"),
             DlqRole::Report => {}
         }
-        let Failure { leg: Leg { record, mut tag }, error, place } = failure;
+        let Failure { leg: Claimed { record, mut claim }, error, place } = failure;
         self.dead_letters[error.kind as usize].increment(1);
-        let attempts = std::mem::take(&mut tag.attempts).max(1);
-        Leg {
+        let attempts = std::mem::take(&mut claim.attempts).max(1);
+        Claimed {
             record: Envelope::new(&record, error, place, &self.run.pipeline, attempts).to_record(),
-            tag,
+            claim,
         }
     }
 

@@ -19,14 +19,14 @@ use crate::{Ack, Control, DlqRole, Error, Monitor, Pipeline, Record};
 const RECORD_OVERHEAD: usize = 512;
 
 /// One record on its way to one sink.
-pub struct Leg {
+pub struct Claimed {
     pub record: Record,
-    pub tag: Tag,
+    pub claim: RowClaim,
 }
 
 /// The source row that a leg came from.
 #[derive(Debug, Clone, Copy)]
-pub struct Tag {
+pub struct RowClaim {
     pub input: u16,
     /// The input that dead letters name. It is another than `input` only in a replay.
     pub first_read_by: u16,
@@ -147,11 +147,11 @@ impl RunState {
         turn
     }
 
-    /// Settles one leg for each tag.
-    pub fn settle(&self, tags: &[Tag]) {
-        for run in tags.chunk_by(|a, b| a.input == b.input) {
+    /// Settles one leg for each claim.
+    pub fn settle(&self, claims: &[RowClaim]) {
+        for run in claims.chunk_by(|a, b| a.input == b.input) {
             self.inputs[run[0].input as usize]
-                .update(|ledger| ledger.settle(run.iter().map(|tag| tag.row)));
+                .update(|ledger| ledger.settle(run.iter().map(|claim| claim.row)));
         }
     }
 

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::backlog::{Backlog, Slot};
 use super::oversize::{self, Remedy};
-use super::poison::{Disposal, Failure, by_kind};
-use super::run_state::{Leg, RunState, Tag};
+use super::poison::{Failure, PoisonHandler, by_kind};
+use super::run_state::{Claimed, RowClaim, RunState};
 use crate::dead_letter::{Place, Stage};
 use crate::{Error, ErrorKind, Monitor, Outcome, Receipt, Record, RowError};
 
@@ -49,11 +49,11 @@ impl Flight {
         self.overdue.as_ref().is_none_or(|rows| rows.contains(&Overdue::Held))
     }
 
-    fn leg(&self, row: usize, failed_attempts: u32) -> Leg {
-        let tag = self.slots[row].tag;
-        Leg {
+    fn leg(&self, row: usize, failed_attempts: u32) -> Claimed {
+        let claim = self.slots[row].claim;
+        Claimed {
             record: self.records[row].clone(),
-            tag: Tag { attempts: tag.attempts + failed_attempts, ..tag },
+            claim: RowClaim { attempts: claim.attempts + failed_attempts, ..claim },
         }
     }
 }
@@ -84,7 +84,7 @@ pub struct Judge {
     title: String,
     max_attempts: u32,
     /// `None` for the DLQ itself, whose failed rows have nowhere to go.
-    disposal: Option<Disposal>,
+    disposal: Option<PoisonHandler>,
     records: Counter,
     bytes: Counter,
     retries: Counter,
@@ -97,7 +97,7 @@ impl Judge {
     pub fn new(
         run: &Arc<RunState>,
         title: String,
-        disposal: Option<Disposal>,
+        disposal: Option<PoisonHandler>,
         monitor: &Monitor,
     ) -> Self {
         const DLQ_ATTEMPTS: u32 = 3;
@@ -137,7 +137,7 @@ impl Judge {
             if outcome.is_clean() {
                 let bytes = flight.records.iter().map(|record| record.payload().len()).sum();
                 backlog.note(flight.slots.len(), &[], now);
-                self.deliver(&Vec::from_iter(flight.slots.iter().map(|slot| slot.tag)), 0, bytes);
+                self.deliver(&Vec::from_iter(flight.slots.iter().map(|slot| slot.claim)), 0, bytes);
                 return Verdict { answered: true, progressed: true, ..Verdict::default() };
             }
         }
@@ -158,14 +158,14 @@ impl Judge {
         // Rows that fail together are sent again together, whatever the jitter.
         let mut due_after = HashMap::new();
         for (row, fate) in fates.into_iter().enumerate() {
-            let Slot { tag, turn } = flight.slots[row];
+            let Slot { claim, turn } = flight.slots[row];
             let awaited = flight.overdue.as_ref().map(|rows| rows[row]);
             verdict.answered |= awaited != Some(Overdue::No) && fate.is_an_answer();
             verdict.progressed |= awaited != Some(Overdue::No) && fate.is_progress();
             match fate {
                 _ if matches!(awaited, Some(Overdue::No | Overdue::GivenUp)) => {}
                 Fate::Delivered => {
-                    delivered.push(tag);
+                    delivered.push(claim);
                     bytes += flight.records[row].payload().len();
                 }
                 Fate::Unconfirmed => {
@@ -183,15 +183,17 @@ impl Judge {
                         &error,
                         &self.run.oversize_directory,
                     ) {
-                        Ok(Remedy::Shortened(record)) => backlog.resend(turn, Leg { record, tag }),
-                        Ok(Remedy::Stored) => delivered.push(tag),
+                        Ok(Remedy::Shortened(record)) => {
+                            backlog.resend(turn, Claimed { record, claim })
+                        }
+                        Ok(Remedy::Stored) => delivered.push(claim),
                         Err(error) => failures.push(self.failure(flight.leg(row, 1), error)),
                     }
                 }
                 Fate::Failed(error) => {
                     self.errors[error.kind as usize].increment(1);
                     let leg = flight.leg(row, 1);
-                    let attempts = leg.tag.attempts;
+                    let attempts = leg.claim.attempts;
                     let again = error.kind.may_pass() && attempts < self.max_attempts;
                     verdict.timed_out |= error.kind == ErrorKind::Timeout;
                     let late = overdue
@@ -221,23 +223,23 @@ impl Judge {
         verdict
     }
 
-    /// Settles the tags, of which the destination left out `filtered`.
-    fn deliver(&self, tags: &[Tag], filtered: usize, bytes: usize) {
-        if tags.is_empty() {
+    /// Settles the claims, of which the destination left out `filtered`.
+    fn deliver(&self, claims: &[RowClaim], filtered: usize, bytes: usize) {
+        if claims.is_empty() {
             return;
         }
-        self.run.settle(tags);
+        self.run.settle(claims);
         let counts = self.run.counts();
         if self.disposal.is_some() { &counts.delivered } else { &counts.dead_lettered }
-            .add(tags.len() - filtered);
+            .add(claims.len() - filtered);
         counts.filtered.add(filtered);
-        self.records.increment((tags.len() - filtered) as u64);
+        self.records.increment((claims.len() - filtered) as u64);
         self.bytes.increment(bytes as u64);
         self.last_delivery.set(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
     }
 
-    fn failure(&self, leg: Leg, error: RowError) -> Failure {
-        let source = self.run.inputs[leg.tag.first_read_by as usize].name.clone();
+    fn failure(&self, leg: Claimed, error: RowError) -> Failure {
+        let source = self.run.inputs[leg.claim.first_read_by as usize].name.clone();
         Failure {
             leg,
             error,

@@ -18,7 +18,7 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 pub use compression::Compression;
-pub(crate) use format::stored as stored_format;
+pub use format::stored as stored_format;
 pub use format::{PackedFormat, ValueFormat};
 pub(crate) use labels::Labels;
 pub use labels::Relabel;

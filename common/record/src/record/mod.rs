@@ -40,7 +40,7 @@ pub struct Decoding {
 }
 
 impl Decoding {
-    pub fn new(format: ValueFormat, limits: &crate::policy::Limits) -> Self {
+    pub fn new(format: ValueFormat, limits: &crate::Limits) -> Self {
         Self { format, max_bytes: limits.max_record_bytes.try_into().unwrap_or(u32::MAX) }
     }
 }
@@ -94,7 +94,7 @@ impl Record {
     }
 
     /// A dead letter's record gets back the form that it had.
-    pub(crate) fn with_form(self, form: Form) -> Self {
+    pub fn with_form(self, form: Form) -> Self {
         Self { form, ..self }
     }
 
@@ -129,7 +129,7 @@ impl Record {
 
     /// The schema under which its body is read, or written back.
     #[inline]
-    pub(crate) fn schema(&self) -> Option<Schema> {
+    pub fn schema(&self) -> Option<Schema> {
         let (Form::Body { format, .. } | Form::Edited { format, .. }) = self.form else {
             return None;
         };

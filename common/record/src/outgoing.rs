@@ -333,8 +333,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::Limits;
     use crate::Record;
-    use crate::policy::Limits;
     use crate::record::{Decoding, Position};
 
     fn shaped(config: serde_json::Value, record: &Record) -> (Vec<u8>, Message) {

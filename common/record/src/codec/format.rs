@@ -96,7 +96,7 @@ impl From<PackedFormat> for ValueFormat {
 
 /// A format in a dead letter: `json`, or `avro:order.avsc`. It only names a schema, so that a
 /// letter holds no login and cannot make faucet open a file or a URL.
-pub(crate) mod stored {
+pub mod stored {
     use serde::de::{Error, IntoDeserializer};
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

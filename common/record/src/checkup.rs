@@ -44,7 +44,7 @@ impl Checkup {
         }
     }
 
-    pub(crate) fn unchecked(&mut self) -> Result<()> {
+    pub fn unchecked(&mut self) -> Result<()> {
         self.warn("not checked: this type has no checks");
         Ok(())
     }

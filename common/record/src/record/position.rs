@@ -37,7 +37,7 @@ impl Part {
     pub const WHOLE: Self = Self { number: 0, of: 1 };
 
     /// The `count` parts of this one, unless they cannot be numbered.
-    pub(crate) fn divide(self, count: usize) -> Option<impl Iterator<Item = Self>> {
+    pub fn divide(self, count: usize) -> Option<impl Iterator<Item = Self>> {
         let count = u32::try_from(count).ok()?;
         let of = self.of.checked_mul(count).filter(|_| self.number < self.of)?;
         Some((0..count).map(move |index| Self { number: self.number + index * self.of, of }))
@@ -69,7 +69,7 @@ impl RecordId {
     }
 
     /// The id of one of the records that this row became.
-    pub(crate) fn part(self, index: u64) -> Option<Self> {
+    pub fn part(self, index: u64) -> Option<Self> {
         (index < Self::PARTS).then(|| Self { sequence: self.sequence + index, ..self })
     }
 }

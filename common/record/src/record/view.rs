@@ -129,7 +129,7 @@ impl<'a> View<'a> {
     }
 
     /// The registry's id of the schema that the body has or had.
-    pub(crate) fn schema_id(&self) -> Option<u32> {
+    pub fn schema_id(&self) -> Option<u32> {
         match self.record.form {
             Form::Edited { schema_id, .. } => (schema_id != 0).then_some(schema_id),
             _ => self.record.schema()?.codec().ok()?.schema_id(&self.expanded().ok()?),
