@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use faucet_core::dead_letter::Envelope;
 use faucet_core::{
-    DeadLetters, DlqRole, Error, ErrorKind, Outcome, Pipeline, Receipt, Record, Result, RowError,
-    Sink, SinkConfig, SinkContext, async_trait,
+    DeadLetters, Error, ErrorKind, Outcome, Pipeline, Receipt, Record, Result, RowError, Sink,
+    SinkConfig, SinkContext, async_trait,
 };
 
 /// What would have reached a sink.
@@ -32,7 +32,7 @@ pub fn rehearse(
     let sink = Arc::new(Tap { output: None, watch });
     pipeline.dlq =
         Some(DeadLetters { connector: "dlq".to_owned(), sink, max_failures_total: None });
-    pipeline.dlq_role = DlqRole::Report;
+    pipeline.quiet = true;
     pipeline.resilience.poison = None;
     pipeline.limits.records_per_second = None;
     pipeline.state = None;

@@ -104,6 +104,12 @@ impl Upstream {
         self.lets_go() || self.sources.iter().any(|source| !source.rereadable && !source.repeatable)
     }
 
+    /// Whether the rows are late additions to what earlier runs wrote. A sink must then neither
+    /// replace that, nor take a row that is out of order for a repeat.
+    pub fn is_late(&self) -> bool {
+        self.sources.iter().any(|source| source.late)
+    }
+
     /// Whether a sink that wrote to one of these URIs would feed its own input.
     pub fn reads_any(&self, uris: &[String]) -> bool {
         self.reads().any(|read| uris.iter().any(|uri| uri == read))

@@ -5,9 +5,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Limits, Seconds};
-use crate::record::{Decoding, ValueFormat};
+use crate::policy::Seconds;
+use crate::record::ValueFormat;
 use crate::{Check, Checkup, Record, Rejected, Row};
+
+/// Starts the name of a header that a source puts in the place of those it cannot decode.
+pub const UNREADABLE_HEADER: &str = "x-faucet-unreadable-header";
 
 // Sources flatten it into their config.
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -126,17 +129,6 @@ impl Reading {
             None => Some(Ok(record)),
             Some(error) => self.undecodable(record, error),
         }
-    }
-
-    /// [`Self::row`] for a message that was first read under other settings.
-    pub fn reread(&self, message: &Record, limits: &Limits, metadata: &[&str]) -> Option<Row> {
-        // The user has put JSON in the place of its body.
-        if message.body_format().is_none() {
-            return self.row(message.clone(), metadata);
-        }
-        let (body, position) = (message.payload().clone(), message.position.clone());
-        let decoding = Decoding::new(self.value_format, limits);
-        self.row(Record::from_body(body, decoding, message.metadata().clone(), position), metadata)
     }
 
     /// The row for a message that could not be decoded, or `None` if it is to be skipped.

@@ -16,7 +16,8 @@ pub struct Pipeline {
     pub steps: Vec<Step>,
     pub outputs: Vec<Output>,
     pub dlq: Option<DeadLetters>,
-    pub dlq_role: DlqRole,
+    /// Failed rows are not logged, since the DLQ's sink reports them itself.
+    pub quiet: bool,
     /// The directory in which positions are kept.
     pub state: Option<PathBuf>,
     pub limits: Limits,
@@ -59,17 +60,6 @@ pub struct DeadLetters {
     pub sink: Arc<dyn SinkConfig>,
     /// A failed row past this many stays at its source and fails the run.
     pub max_failures_total: Option<u64>,
-}
-
-/// What stands in the DLQ's place, so that the log says truly where a failed row went.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum DlqRole {
-    #[default]
-    Dlq,
-    /// The file or queue that the rows are being taken out of.
-    Origin,
-    /// Something that shows each failure itself, and stores none.
-    Report,
 }
 
 impl Input {

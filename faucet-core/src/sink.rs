@@ -55,12 +55,6 @@ pub trait SinkConfig: Any + Debug + Send + Sync {
         false
     }
 
-    /// Other settings for `dlq replay`, if its own would refuse rows that come late, drop them as
-    /// repeats, or replace what earlier runs wrote.
-    fn for_replay(&self) -> Option<Arc<dyn SinkConfig>> {
-        None
-    }
-
     /// Checks all that a run would need, for `faucet doctor`. It moves and creates nothing. An
     /// error is a failed check after which no other can be made.
     async fn examine(&self, _upstream: &Upstream, checkup: &mut Checkup) -> Result<()> {

@@ -6,9 +6,10 @@ use std::ops::Range;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
+use crate::consume::Reading;
 use crate::policy::{Limits, Retry};
 use crate::state::State;
-use crate::{Check, Checkup, Ending, Entry, Exit, Monitor, Record, Result, RowError};
+use crate::{Check, Checkup, Ending, Exit, Monitor, Record, Result, RowError};
 
 #[async_trait]
 pub trait Source: Send {
@@ -19,12 +20,6 @@ pub trait Source: Send {
     /// could not put back unmarked, and ends. It reconnects by itself; any error ends the run.
     /// The engine drops this future only when it abandons the run.
     async fn read(&mut self) -> Result<Option<Batch>>;
-
-    /// For a source that replays dead letters: where each row of the batch just read joins the
-    /// pipeline. With none, they all start at this input.
-    fn entries(&mut self) -> Vec<Entry> {
-        Vec::new()
-    }
 
     /// Makes every acknowledgement so far durable, and lets go of the rest. It is called once,
     /// after the last [`Ack`], also when the run failed.
@@ -62,12 +57,6 @@ pub trait SourceConfig: Debug + Send + Sync + 'static {
     async fn peek(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         self.open(context).await
     }
-
-    /// For `dlq replay`: the row that it would now make of a message that it once refused, or
-    /// `None` if it cannot tell from the message alone.
-    fn reread(&self, _message: &Record, _limits: &Limits) -> Option<Row> {
-        None
-    }
 }
 
 /// What the rest of a pipeline needs to know of a source. One that says nothing is taken to give
@@ -82,6 +71,11 @@ pub struct SourceFacts {
     pub repeatable: bool,
     /// Its records are broker messages.
     pub messages: bool,
+    /// Its rows are old ones that come out of their order, as dead letters do in a replay.
+    pub late: bool,
+    /// How it makes a row of a message, if that depends on the message alone, and the fields that
+    /// `include_metadata` adds.
+    pub reading: Option<(Reading, &'static [&'static str])>,
     /// What it reads, as URIs with no secret in them, so that a sink can refuse to feed it.
     pub reads: Vec<String>,
 }

@@ -3,17 +3,15 @@ use std::sync::{Arc, Mutex, Once};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use faucet_common_amqp::ConnectionConfig;
-use faucet_core::dead_letter::Envelope;
-use faucet_core::policy::Limits;
 use faucet_core::record::{Header, Message, Table, Text};
-use faucet_core::{Check, Entry, Error, Record, Result, async_trait, parse_config};
+use faucet_core::{Check, Error, Record, Result, async_trait, parse_config};
 use faucet_source_rabbitmq::PARKED_HEADER;
 use serde_json::json;
 
 use crate::console;
 use crate::recovery::keys::QueueNames;
-use crate::recovery::queue::{ARRIVAL_HEADER, Address, DlqQueue, addressed, message_of};
-use crate::recovery::{Sorter, lock};
+use crate::recovery::queue::{ARRIVAL_HEADER, DlqQueue, addressed, message_of};
+use crate::recovery::{Holds, Map, Point, Resume, Sorter, lock};
 use crate::runner::{self, Report};
 
 /// The most bytes in a routing key.
@@ -63,7 +61,7 @@ impl Redrive {
         let queues = QueueNames::new(dead.connection.clone());
         let courier = Courier { route, queues, warning: Once::new() };
         let mut pipeline = dead.pipeline("redrive", courier);
-        dead.ends(as_it_came).attach(&mut pipeline, triage.clone());
+        dead.ends().attach(&mut pipeline, triage.clone(), Holds::Messages);
         (pipeline.limit, pipeline.limits.records_per_second) = (self.limit, self.rate);
         let summary = runner::run_leaving(&pipeline.into(), self.output, || u64::MAX).await?;
         let homeless = lock(&triage).homeless;
@@ -134,8 +132,8 @@ struct Courier {
 }
 
 #[async_trait]
-impl Address for Courier {
-    async fn address(&self, records: &[Record]) -> Result<Arc<[Record]>> {
+impl Map for Courier {
+    async fn map(&self, records: &[Record]) -> Result<Arc<[Record]>> {
         let plan = |record| {
             let message = message_of(record);
             let queue = self.route.destination(&message).unwrap_or_else(|| self.route.from.clone());
@@ -228,28 +226,19 @@ fn string(header: &Header) -> Option<Text> {
     }
 }
 
-/// A message that its queue did not take comes from the engine in an envelope.
-fn as_it_came(record: &Record) -> Result<Record> {
-    if record.body_format().is_some() {
-        return Ok(record.clone());
-    }
-    let envelope = Envelope::parse(record.payload()).map_err(Error::fatal)?;
-    Ok(envelope.into_original(&Limits::default()))
-}
-
 struct Triage {
     route: Route,
     homeless: u64,
 }
 
 impl Sorter for Triage {
-    fn sort(&mut self, stored: &Record) -> Option<(Record, Entry)> {
+    fn sort(&mut self, stored: &Record) -> Option<(Record, Resume)> {
         let view = stored.view();
         let message = view.message().ok().flatten();
         if message.and_then(|message| self.route.destination(message)).is_none() {
             self.homeless += 1;
             return None;
         }
-        Some((stored.clone(), Entry::Branch { input: 0, output: 0, step: 0 }))
+        Some((stored.clone(), Resume { input: 0, output: None, point: Point::Sink }))
     }
 }

@@ -8,14 +8,11 @@ use faucet_common_amqp::wire::Refusal;
 use faucet_common_amqp::{ConnectionConfig, Failure};
 use faucet_core::consume::{Bounds, Mode};
 use faucet_core::record::{Header, Message, Position, Table, Text};
-use faucet_core::{
-    Ending, Error, Pace, Pipeline, Receipt, Record, Result, Sink, SinkConfig, SinkContext,
-    async_trait,
-};
+use faucet_core::{Error, Pipeline, Record, Result};
 use faucet_sink_rabbitmq::RabbitmqSink;
 use faucet_source_rabbitmq::RabbitmqSource;
 
-use super::Ends;
+use super::{Ends, Map, Mapped};
 
 /// The header that says how a message first came to a queue in which it has stayed.
 pub const ARRIVAL_HEADER: &str = "x-faucet-arrival";
@@ -55,25 +52,25 @@ impl DlqQueue {
         })
     }
 
-    /// Its source takes as many messages as there are at the start. `restore` gives what goes back
-    /// into the queue for a record that reaches the run's DLQ.
-    pub fn ends(&self, restore: fn(&Record) -> Result<Record>) -> Ends {
+    /// Its source takes as many messages as there are at the start.
+    pub fn ends(&self) -> Ends {
         let name = Text::from(self.name.as_str());
         let address = move |record: &Record| {
-            let record = restore(record)?;
-            Ok(addressed(&record, labelled(message_of(&record), &name), name.clone()))
+            Ok(addressed(record, labelled(message_of(record), &name), name.clone()))
         };
-        let sink = Publisher { sink: self.sink(), address: Arc::new(address) };
+        let sink = Mapped::new(Arc::new(self.sink()), address);
         Ends { source: Arc::new(self.source()), sink: Arc::new(sink) }
     }
 
     /// A pipeline on this broker, whose sink sends what `address` makes of each record, with any
     /// `CC` and `BCC` that it leaves.
-    pub fn pipeline(&self, name: &str, address: impl Address) -> Pipeline {
+    pub fn pipeline(&self, name: &str, address: impl Map) -> Pipeline {
         let sink = RabbitmqSink { keeps_copies: true, ..self.sink() };
-        Pipeline::linear(name, self.source(), Publisher { sink, address: Arc::new(address) })
+        Pipeline::linear(name, self.source(), Mapped::new(Arc::new(sink), address))
     }
 
+    /// It has the default exchange and no routing key, so that it uses each message's. A template
+    /// for that would let a field in the body choose the queue.
     fn sink(&self) -> RabbitmqSink {
         RabbitmqSink { connection: self.connection.clone(), ..RabbitmqSink::default() }
     }
@@ -119,63 +116,4 @@ pub fn addressed(record: &Record, message: Message, key: Text) -> Record {
     // The sink would refuse to send a message to the queue that it came from.
     record.position = Position::row(record.position.at);
     record
-}
-
-/// Makes what is published of a write's records.
-#[async_trait]
-pub trait Address: Send + Sync + 'static {
-    async fn address(&self, records: &[Record]) -> Result<Arc<[Record]>>;
-}
-
-#[async_trait]
-impl<F: Fn(&Record) -> Result<Record> + Send + Sync + 'static> Address for F {
-    async fn address(&self, records: &[Record]) -> Result<Arc<[Record]>> {
-        records.iter().map(self).collect()
-    }
-}
-
-/// The RabbitMQ sink on the default exchange with no routing key of its own, so that it uses each
-/// message's. A template for that would let a field in the body choose the queue.
-struct Publisher {
-    sink: RabbitmqSink,
-    address: Arc<dyn Address>,
-}
-
-impl fmt::Debug for Publisher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Publisher").field(&self.sink).finish()
-    }
-}
-
-#[async_trait]
-impl SinkConfig for Publisher {
-    async fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
-        let sink = self.sink.open(context).await?;
-        Ok(Box::new(Publishing { sink, address: Arc::clone(&self.address) }))
-    }
-}
-
-struct Publishing {
-    sink: Box<dyn Sink>,
-    address: Arc<dyn Address>,
-}
-
-#[async_trait]
-impl Sink for Publishing {
-    fn pace(&self) -> Pace {
-        self.sink.pace()
-    }
-
-    async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {
-        let addressed = self.address.address(&records).await?;
-        self.sink.write(addressed).await
-    }
-
-    async fn reconnect(&mut self) -> Result<()> {
-        self.sink.reconnect().await
-    }
-
-    async fn close(self: Box<Self>, ending: Ending) -> Result<()> {
-        self.sink.close(ending).await
-    }
 }

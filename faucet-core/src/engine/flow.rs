@@ -7,9 +7,7 @@ use metrics::Counter;
 use super::poison::Failure;
 use super::run_state::{Claimed, RowClaim};
 use crate::dead_letter::{Place, Stage};
-use crate::{
-    Entry, Error, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, Transform,
-};
+use crate::{Error, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, Transform};
 
 #[derive(Clone)]
 struct Built {
@@ -43,8 +41,6 @@ pub struct Dealt {
     /// Failures that end the run, and whose rows stay at the source.
     pub fatal: Vec<Failure>,
     pub filtered: usize,
-    /// What a replay puts back in the DLQ untried.
-    pub kept: Vec<Claimed>,
     /// A step has found its own settings to be wrong, so none of the above can be trusted.
     pub mistake: Option<Error>,
 }
@@ -56,7 +52,7 @@ impl Dealt {
 
     pub fn legs(&self) -> impl Iterator<Item = &Claimed> {
         let failed = self.failures.iter().chain(&self.fatal).map(|failure| &failure.leg);
-        self.outputs.iter().flatten().chain(failed).chain(&self.kept)
+        self.outputs.iter().flatten().chain(failed)
     }
 }
 
@@ -100,29 +96,16 @@ impl Flow {
         flows.collect()
     }
 
-    pub fn deal(&self, entry: Entry, legs: Vec<Claimed>, dealt: &mut Dealt) {
-        match entry {
-            Entry::Source { .. } => self.deal_shared(0, legs, dealt),
-            Entry::Shared { step, .. } => self.deal_shared(step, legs, dealt),
-            Entry::When { output, .. } => {
-                let legs = self.route_to(output, legs, dealt);
-                self.deal_branch(output, 0, legs, dealt);
-            }
-            Entry::Branch { output, step, .. } => self.deal_branch(output, step, legs, dealt),
-            Entry::Dlq => dealt.kept.extend(legs),
-        }
-    }
-
-    fn deal_shared(&self, passed: usize, legs: Vec<Claimed>, dealt: &mut Dealt) {
-        let legs = self.apply(&self.steps, passed, None, legs, dealt);
+    pub fn deal(&self, legs: Vec<Claimed>, dealt: &mut Dealt) {
+        let legs = self.apply(&self.steps, None, legs, dealt);
         for (output, legs) in self.route(legs, dealt).into_iter().enumerate() {
-            self.deal_branch(output, 0, legs, dealt);
+            self.deal_branch(output, legs, dealt);
         }
     }
 
-    fn deal_branch(&self, output: usize, passed: usize, legs: Vec<Claimed>, dealt: &mut Dealt) {
+    fn deal_branch(&self, output: usize, legs: Vec<Claimed>, dealt: &mut Dealt) {
         let branch = &self.branches[output];
-        let mut legs = self.apply(&branch.steps, passed, Some(&branch.output), legs, dealt);
+        let mut legs = self.apply(&branch.steps, Some(&branch.output), legs, dealt);
         if !(self.steps.is_empty() && branch.steps.is_empty()) {
             number_parts(&mut legs);
         }
@@ -130,19 +113,6 @@ impl Flow {
             first if first.is_empty() => *first = legs,
             earlier => earlier.append(&mut legs),
         }
-    }
-
-    /// Routes for one output alone. The others have had these records, so one that only they
-    /// take is filtered.
-    fn route_to(&self, output: usize, legs: Vec<Claimed>, dealt: &mut Dealt) -> Vec<Claimed> {
-        let (total, mut all) = (legs.len(), Dealt::default());
-        let taken = self.route(legs, &mut all).swap_remove(output);
-        let name = &self.branches[output].output;
-        all.failures.retain(|failure| failure.place.sink.as_ref().is_none_or(|sink| sink == name));
-        dealt.filtered += total - taken.len() - all.failures.len();
-        dealt.failures.append(&mut all.failures);
-        dealt.mistake = dealt.mistake.take().or(all.mistake);
-        taken
     }
 
     pub fn place(&self, stage: Stage, sink: Option<&str>, step: Option<usize>) -> Place {
@@ -155,13 +125,12 @@ impl Flow {
     fn apply(
         &self,
         steps: &[Built],
-        already_passed: usize,
         sink: Option<&str>,
         mut legs: Vec<Claimed>,
         dealt: &mut Dealt,
     ) -> Vec<Claimed> {
         let mut results = Vec::new();
-        for (index, step) in steps.iter().enumerate().skip(already_passed) {
+        for (index, step) in steps.iter().enumerate() {
             step.records_in.increment(legs.len() as u64);
             let mut passed = Vec::with_capacity(legs.len());
             for leg in legs {

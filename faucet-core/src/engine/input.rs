@@ -10,7 +10,7 @@ use super::poison::{Failure, PoisonHandler};
 use super::run_state::{Claimed, RowClaim, RunState};
 use super::schemas;
 use crate::dead_letter::Stage;
-use crate::{Batch, Entry, ErrorKind, Monitor, Record, Rejected, Result, Row, RowError, Source};
+use crate::{Batch, ErrorKind, Monitor, Record, Rejected, Result, Row, RowError, Source};
 
 /// However small the memory budget, a batch that the steps did not enlarge stays whole.
 const SMALLEST_YIELD: usize = 4 * Batch::TARGET_BYTES;
@@ -26,8 +26,7 @@ pub struct Reader {
     pub index: u16,
     pub run: Arc<RunState>,
     pub monitor: Monitor,
-    /// Those of all the inputs, since a replay reads the dead letters of each.
-    pub flows: Arc<[Flow]>,
+    pub flow: Flow,
     pub outputs: Vec<Feed>,
     pub disposal: PoisonHandler,
     /// How many rows go through the steps at once. It starts at 1 and follows what they make.
@@ -43,7 +42,7 @@ impl Reader {
             batch.rows.truncate(wanted);
             if wanted > 0 || !cut_short {
                 schemas::fetch(&mut batch.rows, &self.run).await?;
-                self.dispatch(batch, &source.entries()).await;
+                self.dispatch(batch).await;
             }
             if cut_short {
                 break;
@@ -56,7 +55,7 @@ impl Reader {
 
     /// Steps can multiply a batch many times over, so it goes through them in slices, and what
     /// they made is handed on early if it grows large.
-    async fn dispatch(&mut self, Batch { rows, ack, dropped }: Batch, entries: &[Entry]) {
+    async fn dispatch(&mut self, Batch { rows, ack, dropped }: Batch) {
         let bytes = self.count(&rows, dropped as usize);
         let share = self.run.make_room(rows.len(), bytes).await;
         let (count, most) =
@@ -68,7 +67,7 @@ impl Reader {
             let (from, mut dealt, mut made) = (next, Dealt::new(self.outputs.len()), 0);
             while next < end && made < most {
                 let slice = self.slice_rows.min((end - next) as usize);
-                self.deal(rows.by_ref().take(slice), entries, first, &mut dealt);
+                self.deal(rows.by_ref().take(slice), &mut dealt);
                 if let Some(error) = dealt.mistake.take() {
                     // None of these rows is handed on, so none is settled.
                     return self.run.fail(error);
@@ -94,51 +93,31 @@ impl Reader {
             self.disposal.leave(failure, "on_decode_error is fail");
         }
         self.disposal.dispose(dealt.failures);
-        self.disposal.send_to_dlq(dealt.kept);
         self.feed(dealt.outputs).await;
     }
 
-    fn deal(
-        &self,
-        rows: impl Iterator<Item = (Row, u64)>,
-        entries: &[Entry],
-        first: u64,
-        dealt: &mut Dealt,
-    ) {
+    fn deal(&self, rows: impl Iterator<Item = (Row, u64)>, dealt: &mut Dealt) {
         let mut legs = Vec::with_capacity(rows.size_hint().0);
-        let start = Entry::Source { input: self.index.into() };
-        // Rows that join at one place are dealt together, and in their turn.
-        let (mut shared_entry, limit) = (start, self.run.limits.max_record_bytes);
+        let limit = self.run.limits.max_record_bytes;
         for (row, id) in rows {
-            let entry = entries.get((id - first) as usize).copied().unwrap_or(start);
-            if entry != shared_entry {
-                self.flow(shared_entry).deal(shared_entry, std::mem::take(&mut legs), dealt);
-                shared_entry = entry;
-            }
-            let first_read_by = entry.input().map_or(self.index, |input| input as u16);
-            let claim = RowClaim { input: self.index, first_read_by, attempts: 0, row: id };
-            let is_limited = matches!(entry, Entry::Source { .. });
+            let claim = RowClaim { input: self.index, attempts: 0, row: id };
             match row {
-                Ok(record) if record.payload().len() <= limit || !is_limited => {
+                Ok(record) if record.payload().len() <= limit => {
                     legs.push(Claimed { record, claim })
                 }
-                Ok(record) => self.refuse(*too_large(record, limit), claim, entry, dealt),
-                Err(rejected) => self.refuse(*rejected, claim, entry, dealt),
+                Ok(record) => self.refuse(*too_large(record, limit), claim, dealt),
+                Err(rejected) => self.refuse(*rejected, claim, dealt),
             }
         }
-        self.flow(shared_entry).deal(shared_entry, legs, dealt);
+        self.flow.deal(legs, dealt);
     }
 
     #[cold]
-    fn refuse(&self, rejected: Rejected, claim: RowClaim, entry: Entry, dealt: &mut Dealt) {
+    fn refuse(&self, rejected: Rejected, claim: RowClaim, dealt: &mut Dealt) {
         let Rejected { record, error, fatal } = rejected;
-        let place = self.flow(entry).place(Stage::Source, None, None);
+        let place = self.flow.place(Stage::Source, None, None);
         let failure = Failure { leg: Claimed { record, claim }, error, place };
         if fatal { &mut dealt.fatal } else { &mut dealt.failures }.push(failure);
-    }
-
-    fn flow(&self, entry: Entry) -> &Flow {
-        &self.flows[entry.input().unwrap_or(self.index.into())]
     }
 
     /// Hands every output its legs before waiting on any, so that a slow one delays only reading.

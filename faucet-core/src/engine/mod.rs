@@ -215,7 +215,7 @@ async fn drive(
     let action = run.resilience.poison.map_or(Action::Dlq, |poison| poison.action);
     let disposal = |monitor: &Monitor| PoisonHandler::new(run, action, dlq.clone(), monitor);
     let mut sinks = monitors.sinks.iter().zip(inboxes).enumerate();
-    let (mut inputs, flows) = (monitors.inputs.iter().zip(0..), Arc::<[Flow]>::from(flows));
+    let (mut inputs, mut flows) = (monitors.inputs.iter().zip(0..), flows.into_iter());
     let mut tasks = JoinSet::new();
     for node in nodes {
         let (run, abort) = (Arc::clone(run), run.control.0.abort.clone());
@@ -240,7 +240,7 @@ async fn drive(
                     index,
                     run: Arc::clone(&run),
                     monitor: monitor.clone(),
-                    flows: Arc::clone(&flows),
+                    flow: flows.next().expect("each source has a flow"),
                     outputs: feeds.clone(),
                     disposal: disposal(monitor),
                     slice_rows: 1,

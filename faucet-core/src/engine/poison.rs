@@ -9,7 +9,7 @@ use super::run_state::{Claimed, RunState};
 use crate::control::Count;
 use crate::dead_letter::{Envelope, Place, Stage};
 use crate::policy::Action;
-use crate::{DlqRole, Error, ErrorKind, Monitor, RowError};
+use crate::{Error, ErrorKind, Monitor, RowError};
 
 /// A dead letter never waits for room: its row holds its share of the budget until it is written.
 #[derive(Clone)]
@@ -99,7 +99,7 @@ impl PoisonHandler {
     }
 
     /// Hands rows to the DLQ's sink as they are. With no DLQ they stay at their source.
-    pub fn send_to_dlq(&self, legs: Vec<Claimed>) {
+    fn send_to_dlq(&self, legs: Vec<Claimed>) {
         if let Some(dlq) = self.dlq.as_ref().filter(|_| !legs.is_empty()) {
             // If the DLQ has failed, so has the run, and these rows stay at their source.
             let _ = dlq.sender.send(legs);
@@ -115,10 +115,8 @@ impl PoisonHandler {
     }
 
     fn letter(&mut self, failure: Failure) -> Claimed {
-        match self.run.dlq_role {
-            DlqRole::Dlq => self.log_first(&failure, "sent to the DLQ"),
-            DlqRole::Origin => self.log_first(&failure, "put back"),
-            DlqRole::Report => {}
+        if !self.run.quiet {
+            self.log_first(&failure, "sent to the DLQ");
         }
         let Failure { leg: Claimed { record, mut claim }, error, place } = failure;
         self.dead_letters[error.kind as usize].increment(1);

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::ledger::Ledger;
 use crate::control::Counts;
 use crate::policy::{Limits, Resilience};
-use crate::{Ack, Control, DlqRole, Error, Monitor, Pipeline, Record};
+use crate::{Ack, Control, Error, Monitor, Pipeline, Record};
 
 /// What a record costs in memory besides its payload, with room for its metadata.
 const RECORD_OVERHEAD: usize = 512;
@@ -28,8 +28,6 @@ pub struct Claimed {
 #[derive(Debug, Clone, Copy)]
 pub struct RowClaim {
     pub input: u16,
-    /// The input that dead letters name. It is another than `input` only in a replay.
-    pub first_read_by: u16,
     /// Failed attempts so far.
     pub attempts: u32,
     pub row: u64,
@@ -45,7 +43,7 @@ pub struct InputState {
 
 pub struct RunState {
     pub pipeline: String,
-    pub dlq_role: DlqRole,
+    pub quiet: bool,
     pub oversize_directory: PathBuf,
     pub limits: Limits,
     pub resilience: Resilience,
@@ -69,7 +67,7 @@ impl RunState {
         };
         let state = Self {
             pipeline: pipeline.name.clone(),
-            dlq_role: pipeline.dlq_role,
+            quiet: pipeline.quiet,
             oversize_directory: pipeline.oversize_directory(),
             limits: pipeline.limits,
             resilience: pipeline.resilience,

@@ -239,7 +239,7 @@ impl Judge {
     }
 
     fn failure(&self, leg: Claimed, error: RowError) -> Failure {
-        let source = self.run.inputs[leg.claim.first_read_by as usize].name.clone();
+        let source = self.run.inputs[leg.claim.input as usize].name.clone();
         Failure {
             leg,
             error,

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use faucet_common_files::csv::{Dialect, Symbol};
 use faucet_common_files::{Charset, Compression, Format, paths};
@@ -150,7 +149,7 @@ impl FileSinkConfig {
             );
             check.errors.is_empty()
         };
-        match self.if_exists {
+        match self.if_exists.filter(|_| !upstream.is_late()) {
             _ if upstream.is_dlq || upstream.lets_go() => true,
             None => upstream.is_only_copy() && can_append(),
             Some(choice) => choice == IfExists::Append,
@@ -159,7 +158,7 @@ impl FileSinkConfig {
 
     /// Why the run must not start if the file is there already.
     pub(crate) fn objection_to_existing(&self, upstream: &Upstream) -> Option<&'static str> {
-        match self.if_exists {
+        match self.if_exists.filter(|_| !upstream.is_late()) {
             Some(IfExists::Error) => {
                 Some("it exists, and if_exists is error; move it away, or change if_exists")
             }
@@ -229,7 +228,7 @@ impl FileSinkConfig {
             ),
             Some(_) => {}
         }
-        match self.if_exists {
+        match self.if_exists.filter(|_| !upstream.is_late()) {
             Some(IfExists::Replace | IfExists::Error) if upstream.is_dlq => {
                 check.error("if_exists", "a DLQ always appends; remove this key");
             }
@@ -291,11 +290,6 @@ impl SinkConfig for FileSinkConfig {
             false => self.check_file(format, upstream, check),
         }
         self.check_loop(upstream, check);
-    }
-
-    fn for_replay(&self) -> Option<Arc<dyn SinkConfig>> {
-        // With none it appends, since a replay lets go of the rows that it has delivered.
-        Some(Arc::new(Self { if_exists: None, ..self.clone() }))
     }
 
     async fn examine(&self, upstream: &Upstream, checkup: &mut Checkup) -> Result<()> {

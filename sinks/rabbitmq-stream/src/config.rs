@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use faucet_common_stream::protocol::Compression;
 use faucet_common_stream::{Create, Creation, Endpoint, MAX_NAME_BYTES, Usage, name_problem};
 use faucet_core::codec;
@@ -154,7 +152,10 @@ impl SinkConfig for StreamSinkConfig {
         self.endpoint.check(check);
         self.shape.check(check);
         self.check_destination(upstream, check);
-        self.check_deduplication(upstream, check);
+        // Late rows come with no state, and so go out under no producer name.
+        if !upstream.is_late() {
+            self.check_deduplication(upstream, check);
+        }
         if self.body_compression().is_some() {
             self.shape.check_compression(check);
         } else if self.compression != Compression::None && self.sub_entry_size == 1 {
@@ -165,10 +166,6 @@ impl SinkConfig for StreamSinkConfig {
 
     fn needs_ids(&self) -> bool {
         self.deduplicate
-    }
-
-    fn for_replay(&self) -> Option<Arc<dyn SinkConfig>> {
-        Some(Arc::new(Self { deduplicate: false, producer_name: None, ..self.clone() }))
     }
 
     async fn examine(&self, _: &Upstream, checkup: &mut Checkup) -> Result<()> {

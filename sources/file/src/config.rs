@@ -126,11 +126,11 @@ impl SourceConfig for FileSourceConfig {
     fn facts(&self) -> SourceFacts {
         let path = Path::new(&self.path);
         SourceFacts {
-            consumes: false,
             rereadable: !pipe::is_pipe(path),
             repeatable: pipe::is_redirected_file(path),
             messages: self.format.of(path) == Ok(Format::Messages),
             reads: vec![paths::uri(&self.path)],
+            ..SourceFacts::default()
         }
     }
 

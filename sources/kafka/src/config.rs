@@ -1,9 +1,7 @@
 use faucet_common_kafka::{Connection, Role, check_topic_name};
 use faucet_core::consume::{Bounds, Reading};
-use faucet_core::policy::Limits;
 use faucet_core::{
-    Check, Checkup, Record, Result, Row, Source, SourceConfig, SourceContext, SourceFacts,
-    async_trait,
+    Check, Checkup, Result, Source, SourceConfig, SourceContext, SourceFacts, async_trait,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -100,16 +98,13 @@ impl SourceConfig for KafkaSourceConfig {
             consumes: true,
             messages: true,
             reads: reads.collect(),
+            reading: Some((self.reading, &crate::page::METADATA)),
             ..SourceFacts::default()
         }
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         Ok(Box::new(KafkaSource::open(self, context, Part::Member).await?))
-    }
-
-    fn reread(&self, message: &Record, limits: &Limits) -> Option<Row> {
-        crate::page::reread(&self.reading, message, limits)
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {

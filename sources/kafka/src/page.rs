@@ -6,8 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use faucet_core::consume::Reading;
-use faucet_core::policy::Limits;
+use faucet_core::consume::{Reading, UNREADABLE_HEADER};
 use faucet_core::record::{Decoding, Header, Message, Origin, Position, Table, Text};
 use faucet_core::{Ack, Batch, ErrorKind, Record, Row, RowError};
 use rdkafka::Message as _;
@@ -16,8 +15,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use crate::group::Offsets;
 
 /// Stands in a dead letter for a header whose name could not be read.
-const UNREADABLE: &str = "x-faucet-unreadable-header";
-const METADATA: [&str; 6] = ["topic", "partition", "offset", "key", "timestamp", "headers"];
+pub const METADATA: [&str; 6] = ["topic", "partition", "offset", "key", "timestamp", "headers"];
 
 pub struct Page {
     reading: Reading,
@@ -61,7 +59,7 @@ impl Page {
         message.properties.timestamp = millis.map(|millis| millis / 1000);
         position.written_ms = millis.and_then(NonZeroU64::new);
         let unreadable = message
-            .header(UNREADABLE)
+            .header(UNREADABLE_HEADER)
             .map(|_| RowError::new(ErrorKind::Decode, "a header's name is not UTF-8"));
         let body = Bytes::copy_from_slice(polled.payload().unwrap_or_default());
         self.bytes += body.len();
@@ -122,13 +120,7 @@ fn headers_of(polled: &BorrowedMessage<'_>) -> Option<Table> {
     // rdkafka panics on a name that is not UTF-8, and has no way to ask first.
     let read = |index| match catch_unwind(AssertUnwindSafe(|| headers.get(index))) {
         Ok(header) => (header.key.into(), typed(header.value)),
-        Err(_) => (UNREADABLE.into(), Header::Null),
+        Err(_) => (UNREADABLE_HEADER.into(), Header::Null),
     };
     Some(Table((0..headers.count()).map(read).collect()))
-}
-
-/// Decodes a dead letter's record anew, unless one of its headers is known only to Kafka.
-pub fn reread(reading: &Reading, record: &Record, limits: &Limits) -> Option<Row> {
-    let is_whole = record.view().message().ok()??.header(UNREADABLE).is_none();
-    is_whole.then(|| reading.reread(record, limits, &METADATA))?
 }

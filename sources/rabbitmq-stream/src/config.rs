@@ -1,9 +1,8 @@
 use faucet_common_stream::{Create, Creation, Endpoint, MAX_NAME_BYTES, Usage, name_problem};
 use faucet_core::consume::{Mode, Reading};
-use faucet_core::policy::{Limits, Seconds};
+use faucet_core::policy::Seconds;
 use faucet_core::{
-    Check, Checkup, Record, Result, Row, Source, SourceConfig, SourceContext, SourceFacts,
-    async_trait,
+    Check, Checkup, Result, Source, SourceConfig, SourceContext, SourceFacts, async_trait,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -137,9 +136,11 @@ impl SourceConfig for StreamSourceConfig {
             consumes: self.consumer_name.is_some(),
             // What one member of a group leaves unsettled may go to another.
             rereadable: !self.single_active_consumer,
-            repeatable: false,
             messages: true,
             reads: name.map(|name| self.endpoint.uris(name)).unwrap_or_default(),
+            // A message lacks the application properties in the form that `include_metadata` needs.
+            reading: (!self.reading.include_metadata).then_some((self.reading, &[])),
+            ..SourceFacts::default()
         }
     }
 
@@ -156,13 +157,6 @@ impl SourceConfig for StreamSourceConfig {
             writes: false,
         };
         usage.examine(&self.endpoint, checkup).await
-    }
-
-    /// An entry with no metadata was no message, and a dead letter lacks the application
-    /// properties in the form that `include_metadata` needs.
-    fn reread(&self, message: &Record, limits: &Limits) -> Option<Row> {
-        message.view().message().ok()?.filter(|_| !self.reading.include_metadata)?;
-        self.reading.reread(message, limits, &[])
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {

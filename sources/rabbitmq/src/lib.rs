@@ -17,11 +17,9 @@ mod survey;
 mod task;
 
 pub use config::{AckMode, ConsumerMode, OnQueueFailure, RabbitmqSource};
-use faucet_common_amqp::wire::UNREADABLE_HEADERS;
-use faucet_core::policy::Limits;
 use faucet_core::{
-    Check, Checkup, Descriptor, Record, Result, Row, Source, SourceConfig, SourceContext,
-    SourceFacts, async_trait,
+    Check, Checkup, Descriptor, Result, Source, SourceConfig, SourceContext, SourceFacts,
+    async_trait,
 };
 pub use label::PARKED_HEADER;
 use source::OpenSource;
@@ -40,7 +38,8 @@ impl SourceConfig for RabbitmqSource {
     fn facts(&self) -> SourceFacts {
         let reads =
             self.queue_names().iter().flat_map(|queue| self.connection.queue_uris(queue)).collect();
-        SourceFacts { consumes: true, messages: true, reads, ..SourceFacts::default() }
+        let reading = Some((self.reading, &page::METADATA[..]));
+        SourceFacts { consumes: true, messages: true, reading, reads, ..SourceFacts::default() }
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {
@@ -54,12 +53,5 @@ impl SourceConfig for RabbitmqSource {
     async fn peek(&self, context: SourceContext) -> Result<Box<dyn Source>> {
         self.ensure_harmless_to_peek().await?;
         Ok(Box::new(OpenSource::connect(self, context, true).await?))
-    }
-
-    fn reread(&self, message: &Record, limits: &Limits) -> Option<Row> {
-        if message.view().message().ok()??.header(UNREADABLE_HEADERS).is_some() {
-            return None;
-        }
-        self.reading.reread(message, limits, &page::METADATA)
     }
 }

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 use clap::Args;
 use faucet_config::Loader;
 use faucet_core::dead_letter::{Envelope, Place, Stage};
-use faucet_core::{Entry, ErrorKind, Record, Registry, Result};
+use faucet_core::{ErrorKind, Record, Registry, Result};
 use serde::Serialize;
 
 use super::printable;
 use super::store::{QueueOptions, Store};
 use crate::commands::{DEFAULT_FILE, PipelineFile};
 use crate::console;
-use crate::recovery::{Sorter, lock};
+use crate::recovery::{Resume, Sorter, lock};
 
 /// Names come from the letters, so what is remembered of them needs a bound.
 const MOST_PLACES: usize = 100;
@@ -85,7 +85,7 @@ struct Sample {
 }
 
 impl Sorter for Census {
-    fn sort(&mut self, stored: &Record) -> Option<(Record, Entry)> {
+    fn sort(&mut self, stored: &Record) -> Option<(Record, Resume)> {
         match Envelope::parse(stored.payload()) {
             Ok(letter) => self.count(&letter),
             Err(problem) => {

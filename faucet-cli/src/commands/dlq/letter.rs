@@ -1,11 +1,14 @@
 //! What a replay sends for one dead letter.
 
+use faucet_core::consume::{Reading, UNREADABLE_HEADER};
 use faucet_core::dead_letter::Envelope;
 use faucet_core::json::{Json, Kind};
 use faucet_core::policy::Limits;
 use faucet_core::record::{Decoding, Text, ValueFormat};
-use faucet_core::{Entry, Pipeline, Record};
+use faucet_core::{Pipeline, Record, Row};
 use serde_json::Value;
+
+use crate::recovery::{Point, Resume};
 
 const UNMENDED: &str =
     "its source could not read it; put the record that was meant in its payload, as a JSON object";
@@ -13,22 +16,23 @@ const AMBIGUOUS: &str =
     "its payload is text that differs from body.bytes; make them agree, or make it a JSON object";
 
 /// The record and where it joins the pipeline, or why the letter must stay.
-pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Entry), String> {
-    let entry = Entry::at(&letter.place, pipeline)?;
+pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Resume), String> {
+    let resume = Resume::at(&letter.place, pipeline)?;
     let limits = &pipeline.limits;
     let payload = letter.second_view().map(ToOwned::to_owned);
     let original = letter.into_original(limits);
     let payload = payload.as_ref().map(|payload| Json::trusted(payload.get().as_bytes()));
     let edited = payload.filter(|payload| !shows(*payload, &original));
-    let record = match (entry, edited) {
+    let record = match (resume.point, edited) {
         // It is a body as it arrived, which the source refused.
-        (Entry::Source { input }, _) if original.body_format().is_some() => {
+        (Point::Source, _) if original.body_format().is_some() => {
             let mended = edited.filter(|edited| edited.kind() != Kind::String);
             let mended = mended.map(|json| json.one_line().into_owned());
             let mended =
                 mended.or_else(|| object_in(payload?)).map(|json| original.with_json(json));
-            let source = &pipeline.inputs[input].source;
-            match source.reread(mended.as_ref().unwrap_or(&original), limits) {
+            let reading = pipeline.inputs[resume.input].source.facts().reading;
+            let message = mended.as_ref().unwrap_or(&original);
+            match reading.and_then(|(reading, fields)| reread(reading, fields, message, limits)) {
                 Some(row) => row.map_err(|_| UNMENDED)?,
                 None => mended.ok_or(UNMENDED)?,
             }
@@ -37,7 +41,27 @@ pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Entry), 
         (_, Some(edited)) => original.with_json(edited.one_line().into_owned()),
         (_, None) => original,
     };
-    Ok((record, entry))
+    let (size, limit) = (record.payload().len(), limits.max_record_bytes);
+    if resume.point == Point::Source && size > limit {
+        return Err(format!("it is over limits.max_record_bytes ({limit})"));
+    }
+    Ok((record, resume))
+}
+
+/// The row that a source would now make of a message, unless the letter lacks some of that message.
+fn reread(reading: Reading, fields: &[&str], record: &Record, limits: &Limits) -> Option<Row> {
+    let view = record.view();
+    let mut headers = view.message().ok()??.headers.iter().flat_map(|table| &table.0);
+    if headers.any(|(name, _)| name.starts_with(UNREADABLE_HEADER.as_bytes())) {
+        return None;
+    }
+    // The user has put JSON in the place of its body.
+    if record.body_format().is_none() {
+        return reading.row(record.clone(), fields);
+    }
+    let (body, position) = (record.payload().clone(), record.position.clone());
+    let decoding = Decoding::new(reading.value_format, limits);
+    reading.row(Record::from_body(body, decoding, record.metadata().clone(), position), fields)
 }
 
 /// Whether `payload` is what a letter shows of this body, so that nobody has edited it.

@@ -6,16 +6,14 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use faucet_config::{Loaded, Loader};
 use faucet_core::dead_letter::Envelope;
 use faucet_core::record::Position;
-use faucet_core::{
-    Entry, Error, ErrorClass, ErrorKind, Pipeline, Record, Registry, Result, Summary,
-};
+use faucet_core::{Error, ErrorClass, ErrorKind, Pipeline, Record, Registry, Result, Summary};
 use indexmap::IndexMap;
 
 use super::store::{QueueOptions, Store};
 use super::{letter, printable};
 use crate::commands::PipelineFile;
 use crate::console;
-use crate::recovery::{Ends, Sorter, lock};
+use crate::recovery::{Ends, Holds, Resume, Sorter, lock};
 use crate::runner::{self, Report, Signals};
 
 /// Reasons hold names from the letters, so their number needs a bound.
@@ -95,7 +93,7 @@ impl Replay {
     ) -> Result<()> {
         let run = async |ends: Ends| {
             let mut loaded = loaded.clone();
-            ends.attach(&mut loaded.pipeline, triage.clone());
+            ends.attach(&mut loaded.pipeline, triage.clone(), Holds::Letters);
             runner::run_leaving(&loaded, self.output, || lock(&triage).kept()).await.map_err(advise)
         };
         let summary = match store {
@@ -112,7 +110,7 @@ impl Replay {
             #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
             Store::Queue(queue) => {
                 queue.known_depth().await?;
-                run(queue.ends(|record| Ok(record.clone()))).await
+                run(queue.ends()).await
             }
         }?;
         lock(&triage).report(store, &summary);
@@ -144,7 +142,7 @@ impl Triage {
         Self { pipeline: pipeline.clone(), kinds: kinds.to_vec(), sent: 0, stay: IndexMap::new() }
     }
 
-    fn take(&self, stored: &Record) -> Result<(Record, Entry), String> {
+    fn take(&self, stored: &Record) -> Result<(Record, Resume), String> {
         let letter = Envelope::parse(stored.payload()).map_err(|problem| {
             // The details differ from line to line, and `dlq inspect` shows them.
             problem.split(':').next().unwrap_or_default().to_owned()
@@ -183,7 +181,7 @@ impl Triage {
 }
 
 impl Sorter for Triage {
-    fn sort(&mut self, stored: &Record) -> Option<(Record, Entry)> {
+    fn sort(&mut self, stored: &Record) -> Option<(Record, Resume)> {
         let mut reason = match self.take(stored) {
             Ok(taken) => {
                 self.sent += 1;

@@ -119,12 +119,12 @@ impl fmt::Display for Store {
 mod queue {
     use std::sync::{Arc, Mutex};
 
-    use faucet_core::{Control, Entry, Error, Record, Result};
+    use faucet_core::{Control, Error, Record, Result};
     use faucet_sink_rabbitmq::RabbitmqSink;
 
     use super::QueueOptions;
     use crate::recovery::queue::DlqQueue;
-    use crate::recovery::{SharedSorter, Sorter, lock};
+    use crate::recovery::{Holds, Resume, SharedSorter, Sorter, lock};
     use crate::runner;
 
     pub fn find(sink: &RabbitmqSink, options: &QueueOptions) -> Result<DlqQueue> {
@@ -155,7 +155,7 @@ mod queue {
         }
         let mut pipeline = queue.pipeline("inspect", |record: &Record| Ok(record.clone()));
         let onlooker = Arc::new(Mutex::new(Onlooker(sorter)));
-        queue.ends(|record| Ok(record.clone())).attach(&mut pipeline, onlooker);
+        queue.ends().attach(&mut pipeline, onlooker, Holds::Messages);
         let control = Control::default();
         runner::stop_on_signals(&control)?;
         pipeline.run(&control).await
@@ -165,7 +165,7 @@ mod queue {
     struct Onlooker(SharedSorter);
 
     impl Sorter for Onlooker {
-        fn sort(&mut self, stored: &Record) -> Option<(Record, Entry)> {
+        fn sort(&mut self, stored: &Record) -> Option<(Record, Resume)> {
             lock(&self.0).sort(stored);
             None
         }

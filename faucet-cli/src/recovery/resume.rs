@@ -1,0 +1,106 @@
+//! Where a stored row joins its pipeline again.
+
+use std::num::NonZeroU64;
+use std::sync::Mutex;
+
+use faucet_core::dead_letter::{Place, Stage};
+use faucet_core::record::RecordId;
+use faucet_core::{Pipeline, Record, Step};
+use indexmap::IndexSet;
+
+use super::lock;
+
+/// The points on a record's way through a pipeline, in order. A number is a step's index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Point {
+    Source,
+    Input(usize),
+    Shared(usize),
+    When,
+    Output(usize),
+    Sink,
+}
+
+/// Inputs and outputs are given by their index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Resume {
+    pub input: usize,
+    /// The one output that lacks the row. With none, they all do.
+    pub output: Option<usize>,
+    /// The first point that the row has yet to pass.
+    pub point: Point,
+}
+
+impl Resume {
+    /// For a row that failed at `place`, or why this pipeline has no such place.
+    pub fn at(place: &Place, pipeline: &Pipeline) -> Result<Self, String> {
+        let absent = |role: &str, name: &str| format!("the pipeline has no {role} named {name:?}");
+        let input = pipeline.inputs.iter().position(|input| input.name == place.source);
+        let input = input.ok_or_else(|| absent("input", &place.source))?;
+        let output = place.sink.as_ref().map(|name| {
+            let output = pipeline.outputs.iter().position(|output| output.name == *name);
+            output.ok_or_else(|| absent("output", name))
+        });
+        let output = output.transpose()?;
+        let point = match (output, place.stage, place.step) {
+            (None, Stage::Source, _) => Point::Source,
+            (None, Stage::Transform, Some(step)) => {
+                let own = &pipeline.inputs[input].steps;
+                ensure_unmoved(step, place, own.iter().chain(&pipeline.steps))?;
+                step.checked_sub(own.len()).map_or(Point::Input(step), Point::Shared)
+            }
+            (None, ..) => return Err("it does not say where it failed".to_owned()),
+            (Some(_), Stage::Sink, _) => Point::Sink,
+            (Some(output), _, Some(step)) => {
+                ensure_unmoved(step, place, pipeline.outputs[output].steps.iter())?;
+                Point::Output(step)
+            }
+            (Some(_), _, None) => Point::When,
+        };
+        Ok(Self { input, output, point })
+    }
+}
+
+/// The steps before `step` must still be those that the row has passed. Otherwise it would pass
+/// one twice, or miss one.
+fn ensure_unmoved<'a>(
+    step: usize,
+    place: &Place,
+    steps: impl Iterator<Item = &'a Step>,
+) -> Result<(), String> {
+    let before: Vec<_> = steps.take(step).map(|step| step.kind.as_str()).collect();
+    if before.len() == step && (place.passed.is_empty() || place.passed == before) {
+        return Ok(());
+    }
+    Err(format!(
+        "the steps that it had passed, {:?}, are now {before:?}; restore them, or edit its step and passed",
+        place.passed
+    ))
+}
+
+/// Lets a record carry its [`Resume`] in its id, which is never stored: the rows that resume at
+/// one place count as one input.
+#[derive(Debug)]
+pub struct Marks {
+    first_input: NonZeroU64,
+    places: Mutex<IndexSet<Resume>>,
+}
+
+impl Marks {
+    pub fn new() -> Self {
+        // The upper half of the range is left for the places.
+        let first_input = NonZeroU64::MIN.saturating_add(RecordId::new_input().get() / 2);
+        Self { first_input, places: Mutex::default() }
+    }
+
+    /// `row` must rise with each call.
+    pub fn mark(&self, record: &mut Record, resume: Resume, row: u64) {
+        let (index, _) = lock(&self.places).insert_full(resume);
+        record.position.id = RecordId::new(self.first_input.saturating_add(index as u64), row);
+    }
+
+    pub fn of(&self, record: &Record) -> Option<Resume> {
+        let index = record.position.id?.input.get().checked_sub(self.first_input.get())?;
+        lock(&self.places).get_index(index.try_into().ok()?).copied()
+    }
+}
