@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use faucet_common_net::Server;
+use faucet_common_postgres::{Address, Connected, errors};
 use faucet_common_tables::{
     Column, Connection, Database, Fault, Run, STAGING, Table, TableName, Target, quote, quote_all,
 };
@@ -16,10 +17,8 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use crate::dial::Connected;
+use crate::defaults;
 use crate::probe::Probe;
-use crate::url::Address;
-use crate::{defaults, errors};
 
 /// Rows are sent in pieces, so that the server reads one while the next is being written.
 const PIECE_BYTES: usize = 128 << 10;

@@ -2,14 +2,10 @@
 
 mod connection;
 mod defaults;
-mod dial;
-mod errors;
-mod password_file;
 mod probe;
-mod tls;
-mod url;
 
 use faucet_common_net::Tls;
+use faucet_common_postgres::Address;
 use faucet_common_tables::{Dialect, TableConfig};
 use faucet_core::policy::Retry;
 use faucet_core::{
@@ -20,7 +16,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::connection::Postgres;
-use crate::url::Address;
 
 pub const DESCRIPTORS: &[Descriptor<dyn SinkConfig>] = &[Descriptor::sink::<PostgresSinkConfig>(
     "postgres",

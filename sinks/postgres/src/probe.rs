@@ -5,13 +5,11 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use faucet_common_postgres::{Address, Connected};
 use faucet_core::{Error, Link};
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
-
-use crate::dial::Connected;
-use crate::url::Address;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 /// The least time that the second connection gets for its answer.
