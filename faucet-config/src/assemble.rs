@@ -9,6 +9,7 @@ use faucet_core::{
 };
 use serde_json::Value;
 
+use crate::grammar::ELSE;
 use crate::grammar::{self, File, State};
 use crate::problem::Findings;
 use crate::tree::{At, Kind, Node};
@@ -106,8 +107,10 @@ impl<'a> Assembler<'a> {
         pipeline.steps = self.steps(graph);
         for (name, node) in self.named(graph, "sink", "outputs") {
             let name = name.to_owned();
-            let when = node.get("when").and_then(|when| {
-                loaded.conditions.insert(name.clone(), condition(&when));
+            let when = node.get("when");
+            loaded.conditions.extend(when.iter().map(|when| (name.clone(), condition(when))));
+            let is_else = when.as_ref().is_some_and(|when| condition(when) == ELSE);
+            let when = when.filter(|_| !is_else).and_then(|when| {
                 let filter =
                     schema::find("transform", "filter", &self.loader.registry.transforms, &[]);
                 let filter = filter.map_err(|message| self.findings.error(&when, message)).ok()?;
@@ -115,7 +118,7 @@ impl<'a> Assembler<'a> {
             });
             let steps = self.steps(&node);
             if let Some((connector, sink)) = self.sink(node) {
-                pipeline.outputs.push(Output { name, connector, sink, when, steps });
+                pipeline.outputs.push(Output { name, connector, sink, when, is_else, steps });
             }
         }
         let dlq = graph.get("dlq").and_then(|dlq| self.sink(dlq.get("sink")?));
@@ -262,6 +265,9 @@ fn condition(when: &At<'_>) -> String {
             }
             _ => "…".to_owned(),
         }
+    }
+    if let Kind::Scalar(_) = when.node.kind {
+        return words(when);
     }
     let parts = ["path", "op", "value"].iter().filter_map(|key| when.get(key));
     parts.map(|part| words(&part)).collect::<Vec<_>>().join(" ")

@@ -94,6 +94,9 @@ fn typed(role: &str, description: &str) -> Schema {
     })
 }
 
+/// The `when` of an output that takes what no other took.
+pub const ELSE: &str = "else";
+
 fn steps(description: &str) -> serde_json::Value {
     json!({"description": description, "type": "array", "items": typed("transform", "A step.")})
 }
@@ -103,7 +106,7 @@ fn add_nodes(graph: &mut Schema) {
     input["properties"]["transforms"] = steps("Steps for this source's records alone.");
     let mut output = typed("sink", "Where records go.").to_value();
     output["properties"]["when"] = json!({
-        "description": "The config of a `filter`. This sink takes only the records that pass it.",
+        "description": "The config of a `filter`. This sink takes only the records that pass it, or with `else` those that no other sink took.",
         BY_TYPE: "filter",
     });
     output["properties"]["transforms"] = steps("Steps for this sink's records alone.");

@@ -85,6 +85,8 @@ pub struct Upstream {
     pub has_state: bool,
     /// A step in front of this sink uses time or chance.
     pub has_unrepeatable_step: bool,
+    /// A step in front of this sink may keep back a row that it passed in an earlier run.
+    pub has_remembering_step: bool,
     /// This sink is the DLQ: its records are envelopes, and what it holds must never be replaced.
     pub is_dlq: bool,
     /// Changes with any setting that decides which records the rows become.
@@ -96,7 +98,9 @@ pub struct Upstream {
 impl Upstream {
     /// Whether a delivered row may be missing from the next run's input.
     pub fn lets_go(&self) -> bool {
-        self.sources.iter().any(|source| source.consumes || (source.rereadable && self.has_state))
+        let remembers =
+            self.has_remembering_step || self.sources.iter().any(|source| source.rereadable);
+        (remembers && self.has_state) || self.sources.iter().any(|source| source.consumes)
     }
 
     /// Whether a delivered row may exist nowhere else, as after [`Self::lets_go`] or from a pipe.

@@ -43,7 +43,11 @@ impl Count {
         self.0.fetch_add(rows as u64, Relaxed) + rows as u64
     }
 
-    fn get(&self) -> u64 {
+    pub fn take_back(&self, rows: usize) {
+        self.0.fetch_sub(rows as u64, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }

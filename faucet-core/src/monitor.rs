@@ -120,6 +120,12 @@ impl Monitor {
         self.0.discarded.load(Relaxed)
     }
 
+    /// Those of the records that go into a step, and that come out.
+    pub(crate) fn step_counters(&self) -> [Counter; 2] {
+        ["faucet_transform_records_in_total", "faucet_transform_records_out_total"]
+            .map(|name| self.counter(name, None))
+    }
+
     pub(crate) fn has_queues(&self) -> bool {
         !self.0.queues.lock().expect("no holder panics").is_empty()
     }

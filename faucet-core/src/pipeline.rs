@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use crate::policy::{Limits, Resilience};
 use crate::state::StateFile;
-use crate::{Control, Result, Secret, SinkConfig, SourceConfig, TransformConfig, Upstream};
+use crate::{
+    Control, Result, Secret, SinkConfig, SourceConfig, StatefulConfig, TransformConfig, Upstream,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct Pipeline {
@@ -50,6 +52,8 @@ pub struct Output {
     pub sink: Arc<dyn SinkConfig>,
     /// A filter. The output takes the records that pass it.
     pub when: Option<Step>,
+    /// With no `when`, it takes only the records that no other output took.
+    pub is_else: bool,
     pub steps: Vec<Step>,
 }
 
@@ -85,6 +89,7 @@ impl Output {
             connector: name.to_owned(),
             sink: Arc::new(sink),
             when: None,
+            is_else: false,
             steps: Vec::new(),
         }
     }
@@ -141,6 +146,8 @@ impl Pipeline {
             sources: self.inputs.iter().map(|input| input.source.facts()).collect(),
             has_state: self.state.is_some(),
             has_unrepeatable_step: steps.iter().any(|step| !step.transform.is_repeatable()),
+            has_remembering_step: (steps.iter())
+                .any(|step| step.transform.stateful().is_some_and(StatefulConfig::remembers)),
             is_dlq: output.is_none(),
             fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one((settings, secrets)),
             timestamps: output.map(|output| self.timestamps(output)).unwrap_or_default(),

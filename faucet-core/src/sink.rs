@@ -98,6 +98,8 @@ pub struct Pace {
     /// For a sink whose every write is costly: how long after one the next may gather rows, for as
     /// long as they pour in. At low rates nothing waits.
     pub spacing: Duration,
+    /// Whether it reads or rewrites bodies. A compressed one is then charged for its full size.
+    pub decodes_bodies: bool,
 }
 
 impl Default for Pace {
@@ -107,6 +109,7 @@ impl Default for Pace {
             max_in_flight: 32_768,
             patience: Duration::from_secs(60),
             spacing: Duration::ZERO,
+            decodes_bodies: true,
         }
     }
 }

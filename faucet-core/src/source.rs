@@ -91,6 +91,8 @@ pub struct SourceContext {
     pub retry: Retry,
     /// This source's share of `pipeline.state`.
     pub state: Option<State>,
+    /// How many rows the steps may hold back on purpose. A window must be larger than that.
+    pub held_rows: usize,
     /// A sink uses [`crate::record::RecordId`]s.
     pub needs_ids: bool,
     pub monitor: Monitor,

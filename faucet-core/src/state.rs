@@ -22,6 +22,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
+/// A name is the user's text, and must not become a path.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
@@ -71,8 +73,6 @@ impl StateFile {
     }
 
     pub(crate) fn path(directory: &Path, pipeline: &str) -> PathBuf {
-        // The name is the user's text, and must not become a path.
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
         directory.join(format!("{}.json", utf8_percent_encode(pipeline, ESCAPED)))
     }
 
@@ -98,6 +98,11 @@ impl StateFile {
 
     pub fn node(self: &Arc<Self>, key: String) -> State {
         State { file: Arc::clone(self), key }
+    }
+
+    /// A file beside this one, for a node that keeps more than a position.
+    pub(crate) fn beside(&self, node: &str) -> PathBuf {
+        self.path.with_extension(format!("{}.state", utf8_percent_encode(node, ESCAPED)))
     }
 
     fn replace(&self, contents: &Contents) -> io::Result<()> {

@@ -1,9 +1,11 @@
-//! A step between a source and a sink.
+//! A step between a source and a sink: its settings, and the pure kind of step.
 
 use std::fmt::Debug;
 
-use crate::{Check, Error, Record, Result, RowError, Secret, Timestamps};
+use crate::{Check, Error, Record, Result, RowError, Secret, StatefulConfig, Timestamps};
 
+/// It runs on a pool of threads, on several records at once and in no order, so it may block but
+/// must not depend on earlier records. Its results go on in order.
 pub trait Transform: Send + Sync {
     /// Pushes any number of records for one; none means that it was filtered. On an error the
     /// engine discards what was pushed and handles `record` as one failed row.
@@ -23,7 +25,7 @@ pub trait TransformConfig: Debug + Send + Sync + 'static {
 
     /// Whether the same record always gives the same result, with no use of time or chance.
     fn is_repeatable(&self) -> bool {
-        true
+        self.stateful().is_none()
     }
 
     /// A setting that `Debug` hides, though it decides the results. A change to it makes another pipeline.
@@ -34,5 +36,13 @@ pub trait TransformConfig: Debug + Send + Sync + 'static {
     /// Notes the timestamps that the step makes, moves or replaces, so that a table can type them.
     fn trace(&self, _timestamps: &mut Timestamps) {}
 
-    fn build(&self) -> Result<Box<dyn Transform>>;
+    /// Makes a pure step. A config implements this or [`Self::stateful`].
+    fn build(&self) -> Result<Box<dyn Transform>> {
+        Err(Error::config("the step implements neither build nor stateful"))
+    }
+
+    /// For a step that must wait, keep state or hold records back.
+    fn stateful(&self) -> Option<&dyn StatefulConfig> {
+        None
+    }
 }

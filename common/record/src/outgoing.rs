@@ -220,6 +220,11 @@ impl Default for MessageShape {
 }
 
 impl MessageShape {
+    /// Whether it writes a body anew, where it could have sent the body's own bytes.
+    pub fn rewrites_bodies(&self) -> bool {
+        self.value_format.is_some() || self.value_field.is_some()
+    }
+
     pub fn check(&self, check: &mut Check) {
         for (name, value) in &self.properties {
             let fixed =

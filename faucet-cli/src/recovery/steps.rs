@@ -29,6 +29,7 @@ pub fn wrap(pipeline: &mut Pipeline, marks: &Arc<Marks>) {
     wrap_all(&mut pipeline.steps, None, Point::Shared);
     let when = |when: &Step| Arc::clone(&when.transform);
     let whens: Vec<_> = pipeline.outputs.iter().map(|out| out.when.as_ref().map(when)).collect();
+    let elses: Vec<_> = pipeline.outputs.iter().map(|output| output.is_else).collect();
     for (index, output) in pipeline.outputs.iter_mut().enumerate() {
         wrap_all(&mut output.steps, Some(index), Point::Output);
         if whens.len() > 1 {
@@ -37,7 +38,12 @@ pub fn wrap(pipeline: &mut Pipeline, marks: &Arc<Marks>) {
         }
         if whens.len() > 1 || output.when.is_some() {
             let kind = output.when.as_ref().map_or("replay", |when| &when.kind).to_owned();
-            let routing = Routing { whens: whens.clone(), marks: Arc::clone(marks), output: index };
+            let routing = Routing {
+                whens: whens.clone(),
+                elses: elses.clone(),
+                marks: Arc::clone(marks),
+                output: index,
+            };
             output.when = Some(Step { kind, transform: Arc::new(routing) });
         }
     }
@@ -99,6 +105,7 @@ impl Transform for Resumed<Box<dyn Transform>> {
 #[derive(Debug)]
 struct Routing<T> {
     whens: Vec<Option<T>>,
+    elses: Vec<bool>,
     marks: Arc<Marks>,
     output: usize,
 }
@@ -110,13 +117,23 @@ impl TransformConfig for Routing<Arc<dyn TransformConfig>> {
 
     fn build(&self) -> Result<Box<dyn Transform>> {
         let whens = self.whens.iter().map(build).collect::<Result<_>>()?;
-        Ok(Box::new(Routing { whens, marks: Arc::clone(&self.marks), output: self.output }))
+        Ok(Box::new(Routing {
+            whens,
+            elses: self.elses.clone(),
+            marks: Arc::clone(&self.marks),
+            output: self.output,
+        }))
     }
 }
 
 impl Routing<Box<dyn Transform>> {
     fn matches(&self, output: usize, record: &Record) -> Result<bool, RowError> {
-        let Some(when) = &self.whens[output] else { return Ok(true) };
+        let Some(when) = &self.whens[output] else {
+            let mut others = (0..self.whens.len()).filter(|other| !self.elses[*other]);
+            return Ok(
+                !self.elses[output] || others.all(|other| self.matches(other, record) == Ok(false))
+            );
+        };
         let mut passed = Vec::new();
         when.apply(record, &mut passed).map(|()| !passed.is_empty())
     }

@@ -11,6 +11,7 @@ mod queues;
 mod redrive;
 mod replay;
 mod rotation;
+mod routing;
 mod sharing;
 mod summaries;
 

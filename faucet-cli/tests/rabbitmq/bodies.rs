@@ -260,7 +260,7 @@ async fn body_that_expands_past_the_limit_fails_its_row() {
     let source = rig.rabbitmq(json!({"queue": "in"}));
     let limits = json!({"limits": {"max_record_bytes": 4 << 20}});
     let pipeline = merged(with_dlq(pipeline(source, file("out.jsonl"))), limits);
-    assert_stays_small(&rig, pipeline).await;
+    assert_stays_small(&rig, pipeline, 1).await;
     assert_ids(&rig.faucet.ids("out.jsonl"), [1]);
     assert_eq!(
         rig.errors(),
@@ -290,7 +290,7 @@ async fn body_that_decodes_past_the_limit_fails_its_row() {
             .await;
         let source = rig.rabbitmq(json!({"queue": "in", "value_format": format}));
         let limits = json!({"limits": {"max_record_bytes": 8 << 20}});
-        assert_stays_small(&rig, merged(with_dlq(pipeline(source, file("out.jsonl"))), limits))
+        assert_stays_small(&rig, merged(with_dlq(pipeline(source, file("out.jsonl"))), limits), 1)
             .await;
         assert_ids(&rig.faucet.ids("out.jsonl"), [1]);
         assert_eq!(
@@ -300,11 +300,30 @@ async fn body_that_decodes_past_the_limit_fails_its_row() {
     }
 }
 
-/// Runs until the last message is written, and checks the peak of memory where Linux tells it.
-async fn assert_stays_small(rig: &Rig, pipeline: Value) {
+#[tokio::test]
+async fn compressed_bodies_are_charged_for_what_they_expand_to() {
+    let body = |id: u64| json!({"id": id, "text": "x".repeat(1 << 20)}).to_string();
+    let packed = |id| labelled(zstd::encode_all(body(id).as_bytes(), 1).unwrap(), "", "zstd");
+    let (ids, set) = (100..350, json!([{"type": "set", "config": {"values": {"n": 1}}}]));
+    for steps in [json!([]), set] {
+        let rig = Rig::new(QueueKind::Classic).await;
+        rig.amqp.publish_with("", "in", ids.clone().map(packed)).await;
+        let limits = json!({"max_buffered_bytes": 16 << 20});
+        let drain = rig.draining(json!({"queue": "in", "prefetch": 250}));
+        let drain = merged(drain, json!({"limits": limits, "pipeline": {"transforms": steps}}));
+        assert_stays_small(&rig, drain, 250 << 20).await;
+        let output = rig.faucet.read("out.jsonl");
+        let written = output.lines().map(|line| line[6..9].parse().unwrap());
+        assert_ids(&Vec::from_iter(written), ids.clone());
+    }
+}
+
+/// Runs until the output has this many bytes, and checks the peak of memory where Linux tells it.
+async fn assert_stays_small(rig: &Rig, pipeline: Value, bytes: u64) {
     let mut run = rig.faucet.start(pipeline);
     let out = rig.faucet.path("out.jsonl");
-    run.until("the last is written", async || out.metadata().is_ok_and(|own| own.len() > 0)).await;
+    let is_written = async || out.metadata().is_ok_and(|file| file.len() >= bytes);
+    run.until("the last is written", is_written).await;
     if cfg!(target_os = "linux") {
         let status = std::fs::read_to_string(format!("/proc/{}/status", run.pid())).unwrap();
         let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();

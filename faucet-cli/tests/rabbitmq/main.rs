@@ -14,6 +14,7 @@ mod publishing;
 mod publishing_faults;
 mod queues;
 mod slow_sinks;
+mod slow_steps;
 mod stuck_sink;
 mod url_parameters;
 

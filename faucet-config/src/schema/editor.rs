@@ -23,7 +23,8 @@ pub fn of_pipeline(registry: &Registry) -> Value {
         if let Some(Value::String(role)) = config.and_then(|config| config.remove(BY_TYPE)) {
             schema.insert("$ref".to_owned(), format!("#/$defs/{role}").into());
         } else if schema.remove(BY_TYPE).is_some() && has_filter {
-            schema.insert("$ref".to_owned(), "#/$defs/transform.filter".into());
+            let choices = json!([{"$ref": "#/$defs/transform.filter"}, {"const": grammar::ELSE}]);
+            schema.insert("anyOf".to_owned(), choices);
         }
     };
     for_editors("faucet pipeline", transformed(file, link))

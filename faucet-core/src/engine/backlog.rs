@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::gather::Gathering;
-use super::run_state::{Claimed, RowClaim};
+use crate::claim::{Claimed, RowClaim};
 use crate::{Pace, Record};
 
 /// A group is cut here, so that large records overlap too.
@@ -25,6 +25,7 @@ pub struct Slot {
 pub struct Group {
     pub records: Arc<[Record]>,
     pub slots: Vec<Slot>,
+    pub bytes: usize,
     pub resent: usize,
     /// If none of these rows is accepted, a nack counts as a failed attempt.
     pub last_chance: bool,
@@ -48,6 +49,7 @@ pub struct Backlog {
     /// The batches as they came, none of them empty, and how many legs they hold.
     fresh: VecDeque<std::vec::IntoIter<Claimed>>,
     fresh_legs: usize,
+    fresh_bytes: usize,
     gathering: Gathering,
     next_turn: u64,
     /// Legs to send again, ahead of any fresh one and in their first order.
@@ -63,6 +65,7 @@ impl Backlog {
             pace,
             fresh: VecDeque::new(),
             fresh_legs: 0,
+            fresh_bytes: 0,
             gathering: Gathering::new(pace.spacing, Instant::now()),
             next_turn: 0,
             again: BTreeMap::new(),
@@ -86,12 +89,13 @@ impl Backlog {
     }
 
     pub fn wants_more(&self) -> bool {
-        self.fresh_legs < self.pace.group_rows.max(1)
+        self.fresh_legs < self.pace.group_rows.max(1) && self.fresh_bytes < GROUP_BYTES
     }
 
     pub fn add(&mut self, legs: Vec<Claimed>, now: Instant) {
         if !legs.is_empty() {
             self.fresh_legs += legs.len();
+            self.fresh_bytes += legs.iter().map(|leg| leg.claim.bytes as usize).sum::<usize>();
             self.fresh.push_back(legs.into_iter());
             self.gathering.rows_came(now);
         }
@@ -188,12 +192,12 @@ impl Backlog {
             && bytes < GROUP_BYTES
             && let Some((turn, leg)) = self.next_again()
         {
-            bytes += leg.record.payload().len();
+            bytes += leg.claim.bytes as usize;
             again.push((turn, leg));
         }
         let fits = |leg: &&Claimed| {
-            bytes += leg.record.payload().len();
-            bytes - leg.record.payload().len() < GROUP_BYTES
+            bytes += leg.claim.bytes as usize;
+            bytes - (leg.claim.bytes as usize) < GROUP_BYTES
         };
         let fresh = self.fresh.iter().flat_map(|legs| legs.as_slice());
         let resent = again.len();
@@ -205,7 +209,9 @@ impl Backlog {
             slots.push(Slot { claim, turn });
             record
         };
-        Group { records: (0..rows).map(next).collect(), slots, resent, last_chance }
+        let records = (0..rows).map(next).collect();
+        let bytes = slots.iter().map(|slot| slot.claim.bytes as usize).sum();
+        Group { records, slots, bytes, resent, last_chance }
     }
 
     fn next_again(&mut self) -> Option<(u64, Claimed)> {
@@ -223,6 +229,7 @@ impl Backlog {
         let leg = self.fresh.front_mut().and_then(Iterator::next).expect("it was counted");
         self.fresh.pop_front_if(|legs| legs.len() == 0);
         self.fresh_legs -= 1;
+        self.fresh_bytes -= leg.claim.bytes as usize;
         self.next_turn += 1;
         (self.next_turn, leg)
     }

@@ -8,14 +8,14 @@ use crate::Ack;
 /// `H` is whatever a batch holds until it is let go of: its share of the memory budget.
 pub struct Ledger<H> {
     /// Keyed by the id of a batch's first row. Ids rise in the order of reading.
-    batches: BTreeMap<u64, Entry<H>>,
+    batches: BTreeMap<u64, HeldBatch<H>>,
     next_id: u64,
     unsettled: usize,
 }
 
-struct Entry<H> {
+struct HeldBatch<H> {
     /// For each row, how many of the records that it became are unsettled.
-    legs: Vec<u32>,
+    claims: Vec<u32>,
     /// How many of the first rows are settled.
     prefix: usize,
     checkpointed: Option<usize>,
@@ -42,35 +42,35 @@ impl<H> Ledger<H> {
         self.unsettled += rows;
         self.batches.insert(
             first,
-            Entry { legs: vec![1; rows], prefix: 0, checkpointed: None, ack, _held: held },
+            HeldBatch { claims: vec![1; rows], prefix: 0, checkpointed: None, ack, _held: held },
         );
         self.release(first, &[]);
         first
     }
 
-    /// Says how many legs each of a run of one batch's rows became. One with none is settled.
-    pub fn owe(&mut self, from: u64, legs: &[u32]) {
-        let (&first, entry) =
+    /// Says how many claims there are on each of a run of one batch's rows. One with none is settled.
+    pub fn owe(&mut self, from: u64, claims: &[u32]) {
+        let (&first, batch) =
             self.batches.range_mut(..=from).next_back().expect("the batch is held");
-        let rows = (from - first) as usize..(from - first) as usize + legs.len();
-        entry.legs[rows.clone()].copy_from_slice(legs);
-        let settled: Vec<usize> = rows.filter(|row| entry.legs[*row] == 0).collect();
+        let rows = (from - first) as usize..(from - first) as usize + claims.len();
+        batch.claims[rows.clone()].copy_from_slice(claims);
+        let settled: Vec<usize> = rows.filter(|row| batch.claims[*row] == 0).collect();
         self.release(first, &settled);
     }
 
-    /// Settles one leg of each of these rows.
+    /// Settles one claim on each of these rows.
     pub fn settle(&mut self, ids: impl IntoIterator<Item = u64>) {
         let mut ids = ids.into_iter().peekable();
         let mut settled = Vec::new();
         while let Some(&id) = ids.peek() {
-            let (&first, entry) =
-                self.batches.range_mut(..=id).next_back().expect("a leg's batch is held");
-            let span = first..first + entry.legs.len() as u64;
-            assert!(span.contains(&id), "a leg is settled once");
+            let (&first, batch) =
+                self.batches.range_mut(..=id).next_back().expect("a claim's batch is held");
+            let span = first..first + batch.claims.len() as u64;
+            assert!(span.contains(&id), "a claim is settled once");
             while let Some(id) = ids.next_if(|id| span.contains(id)) {
                 let row = (id - first) as usize;
-                entry.legs[row] -= 1;
-                if entry.legs[row] == 0 {
+                batch.claims[row] -= 1;
+                if batch.claims[row] == 0 {
                     settled.push(row);
                 }
             }
@@ -81,13 +81,14 @@ impl<H> Ledger<H> {
 
     fn release(&mut self, first: u64, settled: &[usize]) {
         self.unsettled -= settled.len();
-        let entry = self.batches.get_mut(&first).expect("the batch is held");
-        entry.prefix += entry.legs[entry.prefix..].iter().take_while(|legs| **legs == 0).count();
-        if let Ack::Rows(ack) = &mut entry.ack {
+        let batch = self.batches.get_mut(&first).expect("the batch is held");
+        batch.prefix +=
+            batch.claims[batch.prefix..].iter().take_while(|claims| **claims == 0).count();
+        if let Ack::Rows(ack) = &mut batch.ack {
             settled.chunk_by(|a, b| a + 1 == *b).for_each(|run| ack(run[0]..run[0] + run.len()));
         }
         // A checkpoint waits for the batches before it; any other batch can go now.
-        if entry.is_settled() && !matches!(entry.ack, Ack::Checkpoint(_)) {
+        if batch.is_settled() && !matches!(batch.ack, Ack::Checkpoint(_)) {
             self.batches.remove(&first);
         }
         while let Some(mut oldest) = self.batches.first_entry() {
@@ -100,9 +101,9 @@ impl<H> Ledger<H> {
     }
 }
 
-impl<H> Entry<H> {
+impl<H> HeldBatch<H> {
     fn is_settled(&self) -> bool {
-        self.prefix == self.legs.len()
+        self.prefix == self.claims.len()
     }
 
     fn checkpoint(&mut self) {
@@ -134,23 +135,23 @@ mod tests {
         ) {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut ledger, budget) = (Ledger::default(), Arc::new(()));
-            // Rows are numbered over all batches: those acknowledged, and the legs that each is owed.
+            // Rows are numbered over all batches: those acknowledged, and the claims that each is owed.
             let acknowledged = Arc::new(Mutex::new(Vec::new()));
             let (mut owed, mut in_flight) = (Vec::<u32>::new(), Vec::new());
             let mut batches = batches.into_iter().peekable();
             while batches.peek().is_some() || !in_flight.is_empty() {
-                if let Some(legs) = batches.next_if(|_| random.bool()) {
+                if let Some(claims) = batches.next_if(|_| random.bool()) {
                     let (base, log) = (owed.len(), Arc::clone(&acknowledged));
                     let ack = match cumulative {
                         true => Ack::checkpoint(move |rows| *log.lock().unwrap() = (0..base + rows).collect()),
                         false => Ack::rows(move |rows| log.lock().unwrap().extend(rows.map(|row| base + row))),
                     };
-                    let first = ledger.admit(legs.len(), ack, Arc::clone(&budget));
-                    for (row, count) in legs.iter().enumerate() {
+                    let first = ledger.admit(claims.len(), ack, Arc::clone(&budget));
+                    for (row, count) in claims.iter().enumerate() {
                         in_flight.extend((0..*count).map(|_| (first + row as u64, base + row)));
                     }
-                    owed.extend(&legs);
-                    legs.chunks(2).zip((first..).step_by(2)).for_each(|(legs, from)| ledger.owe(from, legs));
+                    owed.extend(&claims);
+                    claims.chunks(2).zip((first..).step_by(2)).for_each(|(claims, from)| ledger.owe(from, claims));
                 } else {
                     random.shuffle(&mut in_flight);
                     let done = in_flight.split_off(random.usize(0..=in_flight.len()));
@@ -165,7 +166,7 @@ mod tests {
                 let mut actual = acknowledged.lock().unwrap().clone();
                 actual.sort_unstable();
                 prop_assert_eq!(actual, expected);
-                prop_assert_eq!(ledger.unsettled(), owed.iter().filter(|legs| **legs > 0).count());
+                prop_assert_eq!(ledger.unsettled(), owed.iter().filter(|claims| **claims > 0).count());
             }
             prop_assert_eq!(Arc::strong_count(&budget), 1);
         }

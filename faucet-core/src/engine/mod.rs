@@ -1,20 +1,26 @@
 //! Runs a pipeline: opens its connectors, gives each a task, and closes them in a safe order.
 //!
 //! ```text
-//! input ─ flow ─┬─ backlog ─ output ─ verdict ─┬─ ledger ─ the source's Ack
-//!               └───────── poison ─────────────┴─ the DLQ, itself an output
+//! input ─ stage ─┬─ backlog ─ output ─┬─ ledger ─ the source's Ack
+//!                └────── poison ──────┴─ the DLQ, itself an output
 //! ```
+//!
+//! A stateful step stands between two stages, and has a ledger of its own.
 
 mod backlog;
-mod flow;
+mod feed;
 mod gather;
 mod input;
 mod ledger;
 mod output;
 mod oversize;
+mod plan;
 mod poison;
 mod run_state;
 mod schemas;
+mod segment;
+mod stage;
+mod step;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -25,11 +31,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use flow::Flow;
 use input::Reader;
 use output::Writer;
+use plan::Plan;
 use poison::{DeadLetterQueue, PoisonHandler};
 use run_state::RunState;
+use segment::Location;
+use stage::{Destination, Stage};
+use step::StepRunner;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use verdict::Judge;
@@ -38,7 +47,7 @@ use crate::policy::Action;
 use crate::state::StateFile;
 use crate::{
     Check, Control, Ending, Error, Monitor, Pipeline, Result, Sink, SinkContext, Source,
-    SourceContext,
+    SourceContext, StatefulTransform, StepContext,
 };
 
 /// How long a stopping run may take to settle what it holds.
@@ -47,14 +56,17 @@ const GRACE: Duration = Duration::from_secs(25);
 const LAST_WORDS: Duration = Duration::from_secs(4);
 const HELD_AFTER: Duration = Duration::from_secs(2);
 
-/// An open connector, with the title under which its errors appear.
-enum Node {
-    Source(String, Box<dyn Source>),
-    Sink(String, Box<dyn Sink>),
+/// The open parts of a pipeline, each with the title under which its errors appear.
+#[derive(Default)]
+struct Nodes {
+    sinks: Vec<(String, Box<dyn Sink>)>,
+    steps: Vec<(String, Box<dyn StatefulTransform>)>,
+    sources: Vec<(String, Box<dyn Source>)>,
 }
 
 struct Monitors {
-    inputs: Vec<Monitor>,
+    /// One for each input, and then for each stateful step.
+    ledgers: Vec<Monitor>,
     /// One for each output, then the DLQ's.
     sinks: Vec<Monitor>,
 }
@@ -62,14 +74,14 @@ struct Monitors {
 pub async fn run(pipeline: &Pipeline, control: &Control) -> Result<()> {
     control.0.span.lock().expect("no holder panics").0 = Some(Instant::now());
     check(pipeline)?;
-    let flows = Flow::build(pipeline)?;
-    let monitors = Monitors::new(pipeline, control);
-    let run = Arc::new(RunState::new(pipeline, control, &monitors.inputs));
+    let plan = Plan::new(pipeline)?;
+    let monitors = Monitors::new(pipeline, &plan, control);
+    let run = Arc::new(RunState::new(pipeline, control, &monitors.ledgers));
     let work = async {
-        let mut nodes = Vec::new();
-        match control.0.abort.run_until_cancelled(open(pipeline, &run, &monitors, &mut nodes)).await
-        {
-            Some(Ok(true)) => nodes = drive(pipeline, &run, &monitors, flows, nodes).await,
+        let (mut nodes, mut state) = (Nodes::default(), None);
+        let opening = open(&run, &plan, &monitors, &mut state, &mut nodes);
+        match control.0.abort.run_until_cancelled(opening).await {
+            Some(Ok(true)) => nodes = drive(&run, plan, &monitors, nodes).await,
             Some(Ok(false)) => {}
             Some(Err(error)) => run.fail(error),
             None => run.fail(Error::fatal("stopped while connecting")),
@@ -82,7 +94,7 @@ pub async fn run(pipeline: &Pipeline, control: &Control) -> Result<()> {
         () = abandon_when_overdue(control) => run.fail_also(Error::fatal("a connector did not close in time; some rows may be delivered again")),
     }
     control.0.opened.store(false, Relaxed);
-    monitors.inputs.iter().chain(&monitors.sinks).for_each(Monitor::retire);
+    monitors.ledgers.iter().chain(&monitors.sinks).for_each(Monitor::retire);
     control.0.span.lock().expect("no holder panics").1 = Some(Instant::now());
     run.failure().map_or(Ok(()), Err)
 }
@@ -115,8 +127,8 @@ fn check(pipeline: &Pipeline) -> Result<()> {
     if pipeline.inputs.is_empty() || pipeline.outputs.is_empty() {
         return Err(Error::config("a pipeline needs a source and a sink"));
     }
-    if pipeline.inputs.len() >= u16::MAX.into() {
-        return Err(Error::config("a pipeline must have fewer than 65535 inputs"));
+    if pipeline.inputs.len() > 30_000 {
+        return Err(Error::config("a pipeline may have 30,000 inputs at most"));
     }
     let mut check = Check::default();
     let steps = pipeline.inputs.iter().flat_map(|input| &input.steps).chain(&pipeline.steps);
@@ -131,63 +143,66 @@ fn check(pipeline: &Pipeline) -> Result<()> {
 }
 
 impl Monitors {
-    fn new(pipeline: &Pipeline, control: &Control) -> Self {
+    fn new(pipeline: &Pipeline, plan: &Plan<'_>, control: &Control) -> Self {
         let monitor = |connector: &str, node: &str| Monitor::new(&pipeline.name, connector, node);
-        let inputs: Vec<_> =
-            pipeline.inputs.iter().map(|input| monitor(&input.connector, &input.name)).collect();
+        let inputs = pipeline.inputs.iter().map(|input| monitor(&input.connector, &input.name));
+        let ledgers: Vec<_> =
+            inputs.chain(plan.stateful.iter().map(|step| step.monitor.clone())).collect();
         let outputs =
             pipeline.outputs.iter().map(|output| monitor(&output.connector, &output.name));
         let sinks: Vec<_> =
             outputs.chain(pipeline.dlq.iter().map(|dlq| monitor(&dlq.connector, "dlq"))).collect();
-        *control.0.monitors.lock().expect("no holder panics") = [&inputs[..], &sinks].concat();
-        Self { inputs, sinks }
+        *control.0.monitors.lock().expect("no holder panics") = [&ledgers[..], &sinks].concat();
+        Self { ledgers, sinks }
     }
 }
 
-/// Opens the sinks, and only then the sources: a consumer that starts in vain spends deliveries.
-/// Returns whether all are open; they are not if the run was stopped meanwhile.
+/// Opens the sinks and steps, and only then the sources: a consumer that starts in vain spends
+/// deliveries. Returns whether all are open; they are not if the run was stopped meanwhile.
 async fn open(
-    pipeline: &Pipeline,
     run: &Arc<RunState>,
+    plan: &Plan<'_>,
     monitors: &Monitors,
-    nodes: &mut Vec<Node>,
+    state: &mut Option<Arc<StateFile>>,
+    nodes: &mut Nodes,
 ) -> Result<bool> {
-    let state = pipeline
-        .state
-        .as_ref()
-        .map(|directory| StateFile::open(directory, &pipeline.name))
-        .transpose()?;
+    let (pipeline, stop) = (&run.pipeline, &run.control.0.stop);
+    let (limits, retry) = (run.limits, run.resilience.retry);
+    *state = pipeline.state.as_ref().map(|at| StateFile::open(at, &pipeline.name)).transpose()?;
     let state_of = |role: &str, monitor: &Monitor| {
         state.as_ref().map(|file| file.node(format!("{role}:{}", monitor.name())))
     };
-    let stop = &run.control.0.stop;
     for ((title, config, upstream), monitor) in pipeline.sinks().into_iter().zip(&monitors.sinks) {
         let state = state_of(if upstream.is_dlq { "dlq" } else { "sink" }, monitor);
-        let (limits, retry) = (run.limits, run.resilience.retry);
         let context = SinkContext { upstream, limits, retry, state, monitor: monitor.clone() };
         let Some(sink) = watchdog::open(run, &title, &**config, context).await else {
             return Ok(false);
         };
-        let sink = sink.map_err(|error| error.at(&title))?;
-        nodes.push(Node::Sink(title, sink));
+        nodes.sinks.push((title.clone(), sink.map_err(|error| error.at(title))?));
     }
-    for (input, monitor) in pipeline.inputs.iter().zip(&monitors.inputs) {
-        let title = input.title();
+    for step in &plan.stateful {
+        let (title, monitor) = (step.monitor.name(), step.monitor.clone());
+        let state = state.as_ref().map(|file| file.beside(title));
+        let opening = step.config.open(StepContext { limits, retry, state, monitor });
+        let Some(step) = stop.run_until_cancelled(opening).await else { return Ok(false) };
+        nodes.steps.push((title.to_owned(), step.map_err(|error| error.at(title))?));
+    }
+    for (input, monitor) in pipeline.inputs.iter().zip(&monitors.ledgers) {
         let context = SourceContext {
             stop: run.stop_reading.clone(),
             exit: run.control.0.exit.clone(),
             limit: pipeline.limit,
-            limits: run.limits,
-            retry: run.resilience.retry,
+            limits,
+            retry,
             state: state_of("source", monitor),
+            held_rows: plan.stateful.iter().map(|step| step.config.holds()).sum(),
             needs_ids: pipeline.outputs.iter().any(|output| output.sink.needs_ids()),
             monitor: monitor.clone(),
         };
         let Some(source) = stop.run_until_cancelled(input.source.open(context)).await else {
             return Ok(false);
         };
-        let source = source.map_err(|error| error.at(&title))?;
-        nodes.push(Node::Source(title, source));
+        nodes.sources.push((input.title(), source.map_err(|error| error.at(input.title()))?));
         if !monitor.has_queues() {
             monitor.queue("");
         }
@@ -195,109 +210,124 @@ async fn open(
     Ok(true)
 }
 
-/// Moves rows until every task has ended, and hands the connectors back.
-async fn drive(
-    pipeline: &Pipeline,
-    run: &Arc<RunState>,
-    monitors: &Monitors,
-    flows: Vec<Flow>,
-    nodes: Vec<Node>,
-) -> Vec<Node> {
+/// Gives each node a task, moves rows until all have ended, and hands the nodes back.
+async fn drive(run: &Arc<RunState>, plan: Plan<'_>, monitors: &Monitors, nodes: Nodes) -> Nodes {
+    let (pipeline, abort) = (&run.pipeline, &run.control.0.abort);
     let (mut feeds, inboxes): (Vec<_>, Vec<_>) =
-        monitors.sinks.iter().map(|_| output::channel()).unzip();
+        nodes.sinks.iter().map(|_| feed::channel()).unzip();
     let dlq = pipeline.dlq.as_ref().and_then(|dlq| {
-        Some(DeadLetterQueue {
-            sender: feeds.pop()?.sender,
-            max_failures: dlq.max_failures_total,
-            failures: Arc::default(),
-        })
+        let (feed, max_failures) = (feeds.pop()?, dlq.max_failures_total);
+        Some(DeadLetterQueue { feed, max_failures, failures: Arc::default() })
     });
     let action = run.resilience.poison.map_or(Action::Dlq, |poison| poison.action);
-    let disposal = |monitor: &Monitor| PoisonHandler::new(run, action, dlq.clone(), monitor);
-    let mut sinks = monitors.sinks.iter().zip(inboxes).enumerate();
-    let (mut inputs, mut flows) = (monitors.inputs.iter().zip(0..), flows.into_iter());
+    let poison = |monitor: &Monitor| PoisonHandler::new(run, action, dlq.clone(), monitor);
+    let outputs = feeds.into_iter().zip(&nodes.sinks).zip(&pipeline.outputs);
+    let mut destinations = Vec::from_iter(outputs.map(|((feed, (_, sink)), output)| Destination {
+        feed,
+        decodes_bodies: sink.pace().decodes_bodies,
+        needs_ids: output.sink.needs_ids(),
+        takes_whole_batches: sink.pace().group_rows == 0,
+    }));
+    let step_inboxes = Vec::from_iter(nodes.steps.iter().map(|_| {
+        let (feed, inbox) = feed::channel();
+        destinations.push(Destination {
+            feed,
+            decodes_bodies: true,
+            needs_ids: false,
+            takes_whole_batches: false,
+        });
+        inbox
+    }));
+    let origins = pipeline.inputs.iter().map(|_| Location::Source);
+    let origins = origins.chain(plan.stateful.iter().map(|step| step.location));
+    let mut stages = (plan.segments.into_iter().zip(origins).zip(&monitors.ledgers).zip(0..)).map(
+        |(((segment, origin), monitor), ledger)| {
+            (Stage::new(run, segment, origin, &destinations, poison(monitor)), monitor, ledger)
+        },
+    );
+
     let mut tasks = JoinSet::new();
-    for node in nodes {
-        let (run, abort) = (Arc::clone(run), run.control.0.abort.clone());
-        match node {
-            Node::Sink(title, mut sink) => {
-                let (index, (monitor, inbox)) = sinks.next().expect("each sink has a monitor");
-                let judge = Judge::new(
-                    &run,
-                    title.clone(),
-                    (index < feeds.len()).then(|| disposal(monitor)),
-                    monitor,
-                );
-                let writer = Writer::new(&run, inbox, sink.pace(), judge, monitor);
-                tasks.spawn(async move {
-                    abort.run_until_cancelled(writer.write_all(&mut *sink)).await;
-                    Node::Sink(title, sink)
-                });
-            }
-            Node::Source(title, mut source) => {
-                let (monitor, index) = inputs.next().expect("each source has a monitor");
-                let reader = Reader {
-                    index,
-                    run: Arc::clone(&run),
-                    monitor: monitor.clone(),
-                    flow: flows.next().expect("each source has a flow"),
-                    outputs: feeds.clone(),
-                    disposal: disposal(monitor),
-                    slice_rows: 1,
-                };
-                tasks.spawn(async move {
-                    if let Some(Err(error)) =
-                        abort.run_until_cancelled(reader.read_all(&mut *source)).await
-                    {
-                        run.fail(error.at(&title));
-                    }
-                    Node::Source(title, source)
-                });
-            }
+    for ((title, mut source), input) in nodes.sources.into_iter().zip(&pipeline.inputs) {
+        let (mut stage, monitor, index) = stages.next().expect("each input has a stage");
+        let facts = input.source.facts();
+        if facts.consumes || facts.rereadable || facts.repeatable {
+            stage.may_leave_rows();
         }
+        let reader = Reader { index, run: Arc::clone(run), monitor: monitor.clone(), stage };
+        let abort = abort.clone();
+        tasks.spawn(async move {
+            abort.run_until_cancelled(reader.read_all(&mut *source)).await;
+            Nodes { sources: vec![(title, source)], ..Nodes::default() }
+        });
     }
-    // An output ends when all who could send to it have.
-    drop((feeds, dlq));
+    let steps = nodes.steps.into_iter().zip(step_inboxes).zip(&plan.stateful).zip(stages);
+    for ((((title, mut step), inbox), planned), (stage, monitor, ledger)) in steps {
+        let (kind, counters) = (planned.kind.to_owned(), monitor.step_counters());
+        let runner = StepRunner { ledger, kind, run: Arc::clone(run), counters };
+        let abort = abort.clone();
+        tasks.spawn(async move {
+            let running = abort.run_until_cancelled(runner.run_all(&mut *step, inbox, stage));
+            if let Some(Err(error)) = running.await {
+                runner.run.fail(error.at(&title));
+            }
+            Nodes { steps: vec![(title, step)], ..Nodes::default() }
+        });
+    }
+    let sinks = nodes.sinks.into_iter().zip(inboxes).zip(&monitors.sinks).enumerate();
+    for (index, (((title, mut sink), inbox), monitor)) in sinks {
+        let poison = (index < pipeline.outputs.len()).then(|| poison(monitor));
+        let judge = Judge::new(run, title.clone(), poison, monitor);
+        let (writer, abort) = (Writer::new(run, inbox, sink.pace(), judge, monitor), abort.clone());
+        tasks.spawn(async move {
+            abort.run_until_cancelled(writer.write_all(&mut *sink)).await;
+            Nodes { sinks: vec![(title, sink)], ..Nodes::default() }
+        });
+    }
+    // A sink or step ends when all who could send to it have.
+    drop((destinations, dlq));
     run.control.0.opened.store(true, Relaxed);
-    let mut nodes = Vec::new();
+    let mut nodes = Nodes::default();
     while let Some(ended) = tasks.join_next().await {
         match ended {
-            Ok(node) => nodes.push(node),
+            Ok(Nodes { sinks, steps, sources }) => {
+                nodes.sinks.extend(sinks);
+                nodes.steps.extend(steps);
+                nodes.sources.extend(sources);
+            }
             Err(panic) => run.fail(Error::fatal(format!("a connector or step crashed: {panic}"))),
         }
     }
     nodes
 }
 
-/// Closes the sinks, and then the sources, which may have rows to set aside if a sink failed.
-async fn close(run: &RunState, mut nodes: Vec<Node>) {
-    let unsettled = run.unsettled();
-    if unsettled > 0 {
+/// Closes the sinks and steps, and then the sources, which may have rows to set aside if a sink failed.
+async fn close(run: &RunState, Nodes { sinks, steps, mut sources }: Nodes) {
+    if let unsettled @ 1.. = run.forget() {
         run.fail(Error::fatal(format!(
             "stopped before {unsettled} rows were settled; they stay at their source"
         )));
     }
-    run.inputs.iter().for_each(run_state::InputState::forget);
+    let ending = || match &run.control.0 {
+        control if run.failed.is_cancelled() || !control.opened.load(Relaxed) => Ending::Failed,
+        control if control.stop.is_cancelled() => Ending::Stopped,
+        _ => Ending::Finished,
+    };
+    let report = |title: String, closed: Result<()>| {
+        closed.unwrap_or_else(|error| run.fail_also(error.at(title)))
+    };
     // An abandoned run has little time, and its sources need that more.
-    let abandoned = run.control.0.abort.is_cancelled();
-    nodes.sort_by_key(|node| matches!(node, Node::Source(..)) != abandoned);
-    for node in nodes {
-        let ending = match (
-            run.failed.is_cancelled() || !run.control.0.opened.load(Relaxed),
-            run.control.0.stop.is_cancelled(),
-        ) {
-            (true, _) => Ending::Failed,
-            (false, true) => Ending::Stopped,
-            (false, false) => Ending::Finished,
-        };
-        let closed = match node {
-            Node::Sink(title, sink) => sink.close(ending).await.map_err(|error| error.at(title)),
-            Node::Source(title, source) => {
-                source.close(ending).await.map_err(|error| error.at(title))
-            }
-        };
-        if let Err(error) = closed {
-            run.fail_also(error);
-        }
+    let first = if run.control.0.abort.is_cancelled() { sources.len() } else { 0 };
+    let last = sources.split_off(first);
+    for (title, source) in sources {
+        report(title, source.close(ending()).await);
+    }
+    for (title, sink) in sinks {
+        report(title, sink.close(ending()).await);
+    }
+    for (title, step) in steps {
+        report(title, step.close().await);
+    }
+    for (title, source) in last {
+        report(title, source.close(ending()).await);
     }
 }

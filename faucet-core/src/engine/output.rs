@@ -4,62 +4,24 @@ use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::backlog::{Backlog, Group};
-use super::input::Feed;
-use super::run_state::{Claimed, RunState};
+use super::feed::Inbox;
+use super::run_state::RunState;
 use super::verdict::{Flight, Judge};
 use super::watchdog::{Wait, Watchdog};
 use crate::monitor::LinkState;
 use crate::policy::Outage;
 use crate::{Error, Monitor, Outcome, Pace, Receipt, Result, Sink};
 
-/// How many batches the inputs may be ahead of an output's backlog.
-const SLOTS: usize = 2;
-
-pub struct Inbox {
-    receiver: mpsc::UnboundedReceiver<Vec<Claimed>>,
-    slots: Arc<Semaphore>,
-    open: bool,
-}
-
-pub fn channel() -> (Feed, Inbox) {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    let slots = Arc::new(Semaphore::new(SLOTS));
-    (Feed { sender, slots: Arc::clone(&slots) }, Inbox { receiver, slots, open: true })
-}
-
-impl Inbox {
-    /// Moves in one batch. It never resolves while the backlog is full or no more can come.
-    async fn move_into(&mut self, backlog: &mut Backlog) {
-        if !self.open || !backlog.wants_more() {
-            return std::future::pending().await;
-        }
-        let legs = self.receiver.recv().await;
-        self.open = legs.is_some();
-        self.accept(legs.unwrap_or_default(), backlog);
+/// Moves in one batch. It never resolves while the backlog is full or no more can come.
+async fn take_in(inbox: &mut Inbox, backlog: &mut Backlog) {
+    if !inbox.open || !backlog.wants_more() {
+        return std::future::pending().await;
     }
-
-    fn move_ready_into(&mut self, backlog: &mut Backlog) {
-        while backlog.wants_more()
-            && let Ok(legs) = self.receiver.try_recv()
-        {
-            self.accept(legs, backlog);
-        }
-    }
-
-    fn accept(&self, legs: Vec<Claimed>, backlog: &mut Backlog) {
-        backlog.add(legs, Instant::now());
-        self.slots.add_permits(1);
-    }
-}
-
-impl Drop for Inbox {
-    fn drop(&mut self) {
-        self.slots.close();
-    }
+    backlog.add(inbox.next().await, Instant::now());
 }
 
 pub struct Writer {
@@ -159,8 +121,12 @@ impl Writer {
         if self.broken && self.flights.is_empty() && self.overdue.is_empty() {
             return self.reconnect(sink).await;
         }
-        self.inbox.move_ready_into(&mut self.backlog);
         let now = Instant::now();
+        while self.backlog.wants_more()
+            && let Some(records) = self.inbox.next_ready()
+        {
+            self.backlog.add(records, now);
+        }
         match self.next_group(now) {
             Some(group) => self.write(sink, group).await,
             None if self.is_done() => Ok(()),
@@ -170,7 +136,9 @@ impl Writer {
 
     fn next_group(&mut self, now: Instant) -> Option<Group> {
         let in_flight = self.flights.iter().map(|flight| flight.slots.len()).sum();
+        let bytes: usize = self.flights.iter().map(|flight| flight.bytes).sum();
         match self.silent {
+            _ if bytes >= self.run.limits.max_buffered_bytes => None,
             _ if self.broken || !self.overdue.is_empty() => None,
             // One row at a time finds out whether it is back, so an outage cannot drain the source.
             true if in_flight == 0 => self.backlog.take(1, 0, now),
@@ -188,14 +156,16 @@ impl Writer {
             tokio::select! {
                 biased;
                 written = &mut write => break written,
-                () = self.inbox.move_into(&mut self.backlog) => {}
+                () = take_in(&mut self.inbox, &mut self.backlog) => {}
             }
         };
         // The groups before it are judged first, and nothing may be written meanwhile.
         self.broken |= written.is_err();
         let receipt =
             written.unwrap_or_else(|error| Receipt::ready(Outcome::broken(records.len(), error)));
-        self.flights.push_back(Flight::new(records, group.slots, receipt, sent, group.last_chance));
+        let mut flight = Flight::new(records, group.slots, receipt, sent, group.last_chance);
+        flight.bytes = group.bytes;
+        self.flights.push_back(flight);
         Ok(())
     }
 
@@ -207,7 +177,7 @@ impl Writer {
             biased;
             outcome = oldest(&mut self.flights) => self.land(outcome)?,
             outcome = oldest(&mut self.overdue) => self.land_overdue(outcome)?,
-            () = self.inbox.move_into(&mut self.backlog) => {}
+            () = take_in(&mut self.inbox, &mut self.backlog) => {}
             () = sleep_until(due.unwrap_or(now)), if due.is_some() => {}
             () = self.run.failed.cancelled(), if !self.run.failed.is_cancelled() => {}
             () = link_down(&mut self.links), if idle => {
@@ -257,7 +227,7 @@ impl Writer {
             loop {
                 tokio::select! {
                     () = &mut pause => break,
-                    () = self.inbox.move_into(&mut self.backlog) => {}
+                    () = take_in(&mut self.inbox, &mut self.backlog) => {}
                     () = self.run.failed.cancelled() => {}
                 }
                 if self.is_done() {

@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use metrics::Counter;
-use tokio::sync::mpsc;
 
-use super::run_state::{Claimed, RunState};
+use super::feed::Feed;
+use super::run_state::RunState;
+use crate::claim::Claimed;
 use crate::control::Count;
 use crate::dead_letter::{Envelope, Place, Stage};
 use crate::policy::Action;
 use crate::{Error, ErrorKind, Monitor, RowError};
 
-/// A dead letter never waits for room: its row holds its share of the budget until it is written.
 #[derive(Clone)]
 pub struct DeadLetterQueue {
-    pub sender: mpsc::UnboundedSender<Vec<Claimed>>,
+    pub feed: Feed,
     pub max_failures: Option<u64>,
     pub failures: Arc<Count>,
 }
 
 pub struct Failure {
-    pub leg: Claimed,
+    pub claimed: Claimed,
     pub error: RowError,
     pub place: Place,
 }
@@ -30,7 +30,7 @@ pub struct PoisonHandler {
     run: Arc<RunState>,
     action: Action,
     dlq: Option<DeadLetterQueue>,
-    disposed: Counter,
+    handled: Counter,
     skipped: Counter,
     dead_letters: [Counter; ErrorKind::ALL.len()],
     /// Each kind is logged once, since a bad input can fail a million times.
@@ -56,22 +56,23 @@ impl PoisonHandler {
             run: Arc::clone(run),
             action,
             dlq,
-            disposed: rows(action_name),
+            handled: rows(action_name),
             skipped: rows("drop"),
             dead_letters: by_kind(monitor, "faucet_sink_dlq_records_total"),
             logged: Default::default(),
         }
     }
 
-    pub fn dispose(&mut self, failures: Vec<Failure>) {
-        self.disposed.increment(failures.len() as u64);
+    /// Gives the DLQ if it sent letters there. It does not wait for room.
+    pub fn handle(&mut self, failures: Vec<Failure>) -> Option<&Feed> {
+        self.handled.increment(failures.len() as u64);
         let mut letters = Vec::new();
         for failure in failures {
             match (self.action, &self.dlq) {
                 (Action::Drop, _) => {
                     self.log_first(&failure, "dropped");
                     self.run.counts().dropped.add(1);
-                    self.run.settle(&[failure.leg.claim]);
+                    self.run.settle(&[failure.claimed.claim]);
                 }
                 (Action::Dlq, Some(dlq)) => match dlq.max_failures {
                     Some(most) if dlq.failures.add(1) > most => {
@@ -89,21 +90,13 @@ impl PoisonHandler {
                 (Action::Fail, Some(_)) => self.leave(&failure, "resilience.poison.action is fail"),
             }
         }
-        self.send_to_dlq(letters);
+        self.dlq.as_ref().map(|dlq| &dlq.feed).filter(|feed| feed.send(letters))
     }
 
     /// Counts rows that a source left out because the user asked it to.
     pub fn count_skipped(&self, rows: usize) {
         self.run.counts().dropped.add(rows);
         self.skipped.increment(rows as u64);
-    }
-
-    /// Hands rows to the DLQ's sink as they are. With no DLQ they stay at their source.
-    fn send_to_dlq(&self, legs: Vec<Claimed>) {
-        if let Some(dlq) = self.dlq.as_ref().filter(|_| !legs.is_empty()) {
-            // If the DLQ has failed, so has the run, and these rows stay at their source.
-            let _ = dlq.sender.send(legs);
-        }
     }
 
     /// Fails the run and leaves the row unsettled.
@@ -115,16 +108,14 @@ impl PoisonHandler {
     }
 
     fn letter(&mut self, failure: Failure) -> Claimed {
-        if !self.run.quiet {
+        if !self.run.pipeline.quiet {
             self.log_first(&failure, "sent to the DLQ");
         }
-        let Failure { leg: Claimed { record, mut claim }, error, place } = failure;
+        let Failure { claimed: Claimed { record, mut claim }, error, place } = failure;
         self.dead_letters[error.kind as usize].increment(1);
         let attempts = std::mem::take(&mut claim.attempts).max(1);
-        Claimed {
-            record: Envelope::new(&record, error, place, &self.run.pipeline, attempts).to_record(),
-            claim,
-        }
+        let letter = Envelope::new(&record, error, place, &self.run.pipeline.name, attempts);
+        Claimed::new(letter.to_record(), claim)
     }
 
     fn log_first(&mut self, failure: &Failure, fate: &str) {
@@ -139,7 +130,7 @@ impl std::fmt::Display for Failure {
         if let (Stage::Sink, Some(sink)) = (self.place.stage, &self.place.sink) {
             write!(f, "{}: ", crate::pipeline::title("sink", sink))?;
         }
-        let position = self.leg.record.position.to_string();
+        let position = self.claimed.record.position.to_string();
         // A source's own message may name the position already.
         if !self.error.message.contains(&position) {
             write!(f, "{position}: ")?;

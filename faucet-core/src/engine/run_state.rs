@@ -1,57 +1,46 @@
 //! What the tasks of one run share: the ledgers, the memory budget and the first failure.
 
-use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use metrics::Gauge;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
-use crate::control::Counts;
+use crate::claim::RowClaim;
+use crate::control::{Count, Counts};
 use crate::policy::{Limits, Resilience};
-use crate::{Ack, Control, Error, Monitor, Pipeline, Record};
+use crate::{Ack, Control, Error, Monitor, Pipeline};
 
 /// What a record costs in memory besides its payload, with room for its metadata.
 const RECORD_OVERHEAD: usize = 512;
-
-/// One record on its way to one sink.
-pub struct Claimed {
-    pub record: Record,
-    pub claim: RowClaim,
-}
-
-/// The source row that a leg came from.
-#[derive(Debug, Clone, Copy)]
-pub struct RowClaim {
-    pub input: u16,
-    /// Failed attempts so far.
-    pub attempts: u32,
-    pub row: u64,
-}
+const FLUSH_AFTER: Duration = Duration::from_millis(50);
 
 pub type Share = Option<OwnedSemaphorePermit>;
 
-pub struct InputState {
-    pub name: String,
+/// The ledger of an input or of a stateful step.
+pub struct SharedLedger {
     ledger: Mutex<Ledger<Share>>,
     in_flight: Gauge,
 }
 
 pub struct RunState {
-    pub pipeline: String,
-    pub quiet: bool,
-    pub oversize_directory: PathBuf,
+    pub pipeline: Pipeline,
     pub limits: Limits,
     pub resilience: Resilience,
     pub control: Control,
     /// Cancelled when no more rows are wanted: on a stop, a failure or the row limit.
     pub stop_reading: CancellationToken,
     pub failed: CancellationToken,
-    pub inputs: Vec<InputState>,
+    /// Fires while reading waits for memory, which steps and sinks may be holding on to.
+    pub flush: watch::Sender<()>,
+    pub ledgers: Vec<SharedLedger>,
+    /// Rows that were read and will not be settled, on purpose.
+    left: Count,
     failure: Mutex<Option<Error>>,
     budget: Arc<Semaphore>,
     rows_wanted: AtomicU64,
@@ -59,22 +48,25 @@ pub struct RunState {
 }
 
 impl RunState {
-    pub fn new(pipeline: &Pipeline, control: &Control, inputs: &[Monitor]) -> Self {
-        let input = |monitor: &Monitor| InputState {
-            name: monitor.name().to_owned(),
+    /// `owners` are the monitors of the inputs, and then of the stateful steps.
+    pub fn new(pipeline: &Pipeline, control: &Control, owners: &[Monitor]) -> Self {
+        let ledger = |(index, monitor): (usize, &Monitor)| SharedLedger {
             ledger: Mutex::default(),
-            in_flight: monitor.gauge("faucet_records_in_flight", None),
+            in_flight: match index < pipeline.inputs.len() {
+                true => monitor.gauge("faucet_records_in_flight", None),
+                false => Gauge::noop(),
+            },
         };
         let state = Self {
-            pipeline: pipeline.name.clone(),
-            quiet: pipeline.quiet,
-            oversize_directory: pipeline.oversize_directory(),
+            pipeline: pipeline.clone(),
             limits: pipeline.limits,
             resilience: pipeline.resilience,
             control: control.clone(),
             stop_reading: control.0.stop.child_token(),
             failed: CancellationToken::new(),
-            inputs: inputs.iter().map(input).collect(),
+            flush: watch::Sender::new(()),
+            ledgers: owners.iter().enumerate().map(ledger).collect(),
+            left: Count::default(),
             failure: Mutex::default(),
             budget: Arc::new(
                 Semaphore::new(kibibytes(pipeline.limits.max_buffered_bytes) as usize),
@@ -131,10 +123,15 @@ impl RunState {
             self.control.0.stop.run_until_cancelled(tokio::time::sleep_until(turn)).await;
         }
         let cost = kibibytes((bytes + rows * RECORD_OVERHEAD).min(self.limits.max_buffered_bytes));
-        self.failed
-            .run_until_cancelled(Arc::clone(&self.budget).acquire_many_owned(cost))
-            .await?
-            .ok()
+        let mut share = pin!(Arc::clone(&self.budget).acquire_many_owned(cost));
+        loop {
+            tokio::select! {
+                biased;
+                share = &mut share => return share.ok(),
+                () = self.failed.cancelled() => return None,
+                () = tokio::time::sleep(FLUSH_AFTER) => self.flush.send_replace(()),
+            }
+        }
     }
 
     fn reserve_turn(&self, length: Duration) -> Instant {
@@ -145,43 +142,45 @@ impl RunState {
         turn
     }
 
-    /// Settles one leg for each claim.
     pub fn settle(&self, claims: &[RowClaim]) {
-        for run in claims.chunk_by(|a, b| a.input == b.input) {
-            self.inputs[run[0].input as usize]
+        for run in claims.chunk_by(|a, b| a.ledger == b.ledger) {
+            self.ledgers[usize::from(run[0].ledger)]
                 .update(|ledger| ledger.settle(run.iter().map(|claim| claim.row)));
         }
     }
 
-    pub fn unsettled(&self) -> usize {
-        self.inputs.iter().map(|input| input.ledger().unsettled()).sum()
+    /// Says that rows which no step has seen stay at their source, as if they had not been read.
+    pub fn leave(&self, rows: usize) {
+        self.left.add(rows);
+    }
+
+    /// Drops the acknowledgements that will never be made, so that the sources can close. Gives
+    /// how many rows are unsettled, besides those that were left.
+    pub fn forget(&self) -> usize {
+        let unsettled: Vec<_> =
+            self.ledgers.iter().map(|shared| shared.update(std::mem::take).unsettled()).collect();
+        let unsettled: usize = unsettled[..self.pipeline.inputs.len()].iter().sum();
+        let left = unsettled.min(self.left.get() as usize);
+        self.counts().read.take_back(left);
+        unsettled - left
     }
 }
 
-impl InputState {
+impl SharedLedger {
     pub fn admit(&self, rows: usize, ack: Ack, share: Share) -> u64 {
         self.update(|ledger| ledger.admit(rows, ack, share))
     }
 
-    pub fn owe(&self, first: u64, legs: &[u32]) {
-        self.update(|ledger| ledger.owe(first, legs));
-    }
-
-    /// Drops the acknowledgements that will never be made, so that the source can close.
-    pub fn forget(&self) {
-        self.update(|ledger| *ledger = Ledger::default());
+    pub fn owe(&self, first: u64, claims: &[u32]) {
+        self.update(|ledger| ledger.owe(first, claims));
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut Ledger<Share>) -> T) -> T {
-        let mut ledger = self.ledger();
+        // After a panic in a source's callback the run has failed, and only needs to end.
+        let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
         let result = change(&mut ledger);
         self.in_flight.set(ledger.unsettled() as f64);
         result
-    }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger<Share>> {
-        // After a panic in a source's callback the run has failed, and only needs to end.
-        self.ledger.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 }
 

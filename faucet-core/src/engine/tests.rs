@@ -1,6 +1,7 @@
 //! The engine against scripted connectors, on a paused clock.
 
 mod deadlines;
+mod steps;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -361,7 +362,9 @@ fn rows_that_steps_multiply_are_handed_on_before_the_batch_is_done() {
     rig.run().unwrap();
     assert_eq!(rig.sink.ids(), (0..300).map(|record| record / 10).collect::<Vec<_>>());
     assert_eq!(rig.acknowledged(), all(30));
-    assert!(swell.leads.lock().unwrap().iter().all(|lead| *lead <= 5), "{:?}", swell.leads);
+    // Each thread has one row's results, and a few more are on their way to the sink.
+    let most = std::thread::available_parallelism().unwrap().get().min(7) + 5;
+    assert!(swell.leads.lock().unwrap().iter().all(|lead| *lead <= most), "{:?}", swell.leads);
 }
 
 #[test]

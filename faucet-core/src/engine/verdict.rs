@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use super::backlog::{Backlog, Slot};
 use super::oversize::{self, Remedy};
 use super::poison::{Failure, PoisonHandler, by_kind};
-use super::run_state::{Claimed, RowClaim, RunState};
+use super::run_state::RunState;
+use crate::claim::{Claimed, RowClaim};
 use crate::dead_letter::{Place, Stage};
 use crate::{Error, ErrorKind, Monitor, Outcome, Receipt, Record, RowError};
 
@@ -18,6 +19,7 @@ use crate::{Error, ErrorKind, Monitor, Outcome, Receipt, Record, RowError};
 pub struct Flight {
     records: Arc<[Record]>,
     pub slots: Vec<Slot>,
+    pub bytes: usize,
     pub receipt: Receipt,
     sent: Instant,
     last_chance: bool,
@@ -42,7 +44,7 @@ impl Flight {
         sent: Instant,
         last_chance: bool,
     ) -> Self {
-        Self { records, slots, receipt, sent, last_chance, overdue: None }
+        Self { records, slots, bytes: 0, receipt, sent, last_chance, overdue: None }
     }
 
     pub fn holds_rows(&self) -> bool {
@@ -181,7 +183,7 @@ impl Judge {
                     match oversize::remedy(
                         &flight.records[row],
                         &error,
-                        &self.run.oversize_directory,
+                        &self.run.pipeline.oversize_directory(),
                     ) {
                         Ok(Remedy::Shortened(record)) => {
                             backlog.resend(turn, Claimed { record, claim })
@@ -239,9 +241,9 @@ impl Judge {
     }
 
     fn failure(&self, leg: Claimed, error: RowError) -> Failure {
-        let source = self.run.inputs[leg.claim.input as usize].name.clone();
+        let source = self.run.pipeline.inputs[usize::from(leg.claim.input)].name.clone();
         Failure {
-            leg,
+            claimed: leg,
             error,
             place: Place {
                 stage: Stage::Sink,
@@ -255,13 +257,13 @@ impl Judge {
 
     fn give_up(&mut self, failures: Vec<Failure>) -> Option<Error> {
         let Some(disposal) = &mut self.disposal else {
-            let Failure { leg, error, .. } = failures.first()?;
+            let Failure { claimed: leg, error, .. } = failures.first()?;
             return Some(Error::fatal(format!(
                 "cannot write the dead letter for {}: {error}; the row stays at its source",
                 leg.record.position
             )));
         };
-        disposal.dispose(failures);
+        disposal.handle(failures);
         None
     }
 }

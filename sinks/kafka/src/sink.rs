@@ -73,7 +73,9 @@ fn send(
 impl Sink for KafkaSink {
     fn pace(&self) -> Pace {
         // Small groups, so that the source is acknowledged while later rows are under way.
-        Pace { group_rows: 1000, ..Pace::default() }
+        let decodes_bodies =
+            self.config.value_format.is_some() || self.config.value_field.is_some();
+        Pace { group_rows: 1000, decodes_bodies, ..Pace::default() }
     }
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {

@@ -268,7 +268,9 @@ impl Sink for StreamSink {
             false => (0, ROWS_IN_FLIGHT),
         };
         let max_in_flight = self.config.max_in_flight.unwrap_or(usual);
-        Pace { group_rows, max_in_flight, ..Pace::default() }
+        let decodes_bodies =
+            self.config.shape.rewrites_bodies() || self.config.body_compression().is_some();
+        Pace { group_rows, max_in_flight, decodes_bodies, ..Pace::default() }
     }
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {

@@ -83,6 +83,7 @@ impl Sink for OpenSink {
             group_rows: config.batch_size,
             max_in_flight: config.max_in_flight,
             patience: config.publish_timeout_secs.0,
+            decodes_bodies: config.shape.rewrites_bodies() || config.compression.is_some(),
             ..Pace::default()
         }
     }

@@ -100,7 +100,8 @@ fn sizing(
     is_peeking: bool,
 ) -> Sizing {
     // Enough for several batches to overlap, but no more than a rate limit passes in the horizon.
-    let overlapping = 8 * context.batch_rows(config.batch_size.max(1000));
+    let least = 2 * context.held_rows;
+    let overlapping = least.max(8 * context.batch_rows(config.batch_size.max(1000)));
     let paced = context.limits.records_per_second.map(|rate| rate * HORIZON.as_secs_f64());
     let largest = overlapping.min(paced.map_or(usize::MAX, |rows| rows as usize / consumers));
     let largest = largest.clamp(1, u16::MAX.into());
@@ -109,7 +110,8 @@ fn sizing(
     let share = share.unwrap_or(u64::MAX).clamp(1, u16::MAX.into()) as usize;
     let fixed = if is_peeking { Some(share) } else { config.prefetch.map(usize::from) };
     Sizing {
-        first: fixed.unwrap_or((FIRST_WINDOW / consumers).clamp(1, largest)).min(share),
+        first: fixed.unwrap_or((FIRST_WINDOW / consumers).max(least).clamp(1, largest)).min(share),
+        least: least.max(1),
         largest,
         memory: context.limits.max_buffered_bytes / 2 / consumers,
         is_fixed: fixed.is_some(),

@@ -19,8 +19,8 @@ pub use text::Text;
 pub use view::{Decoded, View};
 
 use crate::RowError;
-use crate::codec::Schema;
 pub use crate::codec::ValueFormat;
+use crate::codec::{Labels, Schema};
 use crate::json::{self, Invalid};
 
 /// Cloning is cheap: the payload and the metadata are shared.
@@ -120,6 +120,16 @@ impl Record {
     pub(crate) fn decoding(&self) -> Option<Decoding> {
         let Form::Body { format, max_bytes } = self.form else { return None };
         Some(Decoding { format: format.into(), max_bytes })
+    }
+
+    /// Whether it is a body whose labels name a compression, so that it may be far larger once read.
+    #[inline]
+    pub fn is_compressed(&self) -> bool {
+        let is_labelled = || Labels::of(self.view().message().ok()?).compressions().next();
+        // No compressed format starts as a JSON object does.
+        matches!(self.form, Form::Body { .. })
+            && !self.payload.starts_with(b"{")
+            && is_labelled().is_some()
     }
 
     #[inline]

@@ -167,7 +167,9 @@ impl<M: Clone> Consumer<M> {
                 // Its consumer would lose its place if it were replaced, so this is for good.
                 sizing.largest.min(sizing.memory >> 20).max(sizing.first)
             }
-            target if self.is_recovering && !sizing.is_fixed => target.min(CAUTIOUS),
+            target if self.is_recovering && !sizing.is_fixed => {
+                target.min(CAUTIOUS.max(sizing.least))
+            }
             target => target,
         }
     }

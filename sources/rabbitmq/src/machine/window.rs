@@ -16,6 +16,8 @@ const MESSAGE_OVERHEAD: usize = 1024;
 pub struct Sizing {
     /// The window until the sink has confirmed something.
     pub first: usize,
+    /// Steps that hold rows back confirm nothing until they have enough.
+    pub least: usize,
     pub largest: usize,
     /// Its share of the memory budget, in bytes.
     pub memory: usize,
@@ -62,7 +64,7 @@ impl Window {
         }
         let guess = horizon.div_duration_f64(self.observed).clamp(1.0, BOLDEST_GUESS);
         let rows = (self.confirmed * guess).min(self.confirmed.max(CAUTIOUS as f64));
-        (rows as usize).clamp(1, self.ceiling(sizing))
+        (rows as usize).max(sizing.least).min(self.ceiling(sizing))
     }
 
     /// Whether the sink has been watched for long enough to be called slow.

@@ -20,7 +20,7 @@ const FAST: Sink = Sink::Rate(50_000);
 
 fn settings() -> Settings {
     Settings {
-        sizing: Sizing { first: 8, largest: 8000, memory: 32 << 20, is_fixed: false },
+        sizing: Sizing { first: 8, least: 1, largest: 8000, memory: 32 << 20, is_fixed: false },
         thresholds: Thresholds::new(None),
         probe_interval: Duration::from_millis(50),
         is_static: false,
