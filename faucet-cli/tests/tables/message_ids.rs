@@ -64,9 +64,8 @@ async fn load_stream(db: &Db, vhost: &Vhost, amqp: &Amqp, ids: [u64; 3]) {
 
 async fn stream_that_is_created_anew_overwrites_no_row(db: Db) {
     let vhost = Vhost::fresh().await;
-    let amqp = vhost.client().await;
     for ids in [[1, 2, 3], [1, 4, 5], [6, 7, 8]] {
-        load_stream(&db, &vhost, &amqp, ids).await;
+        load_stream(&db, &vhost, &vhost.client().await, ids).await;
     }
     assert_ids(&stored(&db).await, [1, 1, 2, 3, 4, 5, 6, 7, 8]);
 }
