@@ -3,7 +3,6 @@
 //! [`translate`] turns a connector's settings into a pipeline document. A [`Worker`] runs such
 //! pipelines, and [`routes`] puts it behind Connect's REST API. No client library is linked here.
 
-mod connector;
 mod keys;
 mod rest;
 mod settings;

@@ -8,12 +8,11 @@ use std::path::Path;
 
 use faucet_core::state::{State, StateFile};
 use faucet_core::{Error, Pipeline};
+use faucet_supervisor::{Phase, Run, Supervisor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
-use tokio_util::task::TaskTracker;
 
-use crate::connector::{Phase, Run};
 use crate::{Cluster, Files, Settings, Translation, translate};
 
 /// Makes a pipeline of a document, with no interpolation, or says what is wrong with it.
@@ -53,7 +52,7 @@ pub struct Worker {
     load: Load,
     store: State,
     connectors: Mutex<Connectors>,
-    runs: TaskTracker,
+    supervisor: Supervisor,
 }
 
 impl Connector {
@@ -77,8 +76,8 @@ impl Worker {
     pub fn start(directory: &Path, cluster: Cluster, load: Load) -> faucet_core::Result<Self> {
         let store = StateFile::open(directory, "connectors")?.node("connectors".to_owned());
         let mut connectors: Connectors = store.load()?.unwrap_or_default();
-        let mut worker =
-            Self { cluster, load, store, connectors: Mutex::default(), runs: TaskTracker::new() };
+        let supervisor = Supervisor::new("connector");
+        let mut worker = Self { cluster, load, store, connectors: Mutex::default(), supervisor };
         connectors.values_mut().for_each(|connector| worker.apply(connector));
         *worker.connectors.get_mut() = connectors;
         Ok(worker)
@@ -86,10 +85,7 @@ impl Worker {
 
     /// Stops every connector, and waits until each has settled what it holds.
     pub async fn shut_down(&self) {
-        let connectors = self.connectors.lock().await;
-        connectors.values().filter_map(|connector| connector.run.as_ref()).for_each(Run::stop);
-        self.runs.close();
-        self.runs.wait().await;
+        self.supervisor.shut_down().await;
     }
 
     pub(crate) async fn all(&self) -> Vec<Connector> {
@@ -187,9 +183,7 @@ impl Worker {
             pipeline
         });
         if connector.target == Target::Running {
-            let previous = connector.run.take();
-            connector.run =
-                Some(Run::start(connector.config.name(), pipeline, previous, &self.runs));
+            connector.run = Some(self.supervisor.start(connector.config.name(), pipeline));
         } else {
             connector.run.iter().for_each(Run::stop);
         }

@@ -1,5 +1,6 @@
-//! One connector's pipeline, from its start until it is stopped or fails.
+//! Starts and stops the pipelines of one process, and reports on them.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,44 +18,70 @@ pub enum Phase {
     Ended,
 }
 
-#[derive(Clone)]
-pub struct Run {
-    phase: Arc<Mutex<Phase>>,
+pub struct Supervisor {
+    /// What the log calls a pipeline.
+    noun: &'static str,
+    /// The latest run of each name.
+    runs: Mutex<HashMap<String, Run>>,
+    tasks: TaskTracker,
     stop: CancellationToken,
-    ended: CancellationToken,
 }
 
-impl Run {
-    /// Starts once `previous` has ended, so that a queue never has both as its consumers.
-    pub fn start(
-        name: &str,
-        pipeline: Result<Pipeline, String>,
-        previous: Option<Self>,
-        tasks: &TaskTracker,
-    ) -> Self {
-        let run = Self {
+impl Supervisor {
+    pub fn new(noun: &'static str) -> Self {
+        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
+        Self { noun, runs: Mutex::default(), tasks, stop }
+    }
+
+    /// Stops the run of that name, and starts this one once it has ended, so that a queue never
+    /// has both as its consumers. A pipeline that could not be made shows as a failed run.
+    pub fn start(&self, name: &str, pipeline: Result<Pipeline, String>) -> Run {
+        let run = Run {
+            noun: self.noun,
+            name: name.into(),
             phase: Arc::new(Mutex::new(Phase::Starting)),
-            stop: CancellationToken::new(),
+            stop: self.stop.child_token(),
             ended: CancellationToken::new(),
         };
-        let (own, name) = (run.clone(), name.to_owned());
-        previous.iter().for_each(Self::stop);
-        tasks.spawn(async move {
+        let mut runs = self.runs.lock().expect("no holder panics");
+        runs.retain(|_, run| !run.has_ended());
+        let (own, previous) = (run.clone(), runs.insert(name.to_owned(), run.clone()));
+        previous.iter().for_each(Run::stop);
+        self.tasks.spawn(async move {
             let _ending = own.ended.clone().drop_guard();
             if let Some(previous) = previous {
                 previous.ended().await;
             }
             match pipeline {
                 Ok(pipeline) => own.keep_running(Arc::new(pipeline)).await,
-                Err(problem) => own.enter(&name, Phase::Failed(problem)),
+                Err(problem) => own.enter(Phase::Failed(problem)),
             }
-            // A failure stays on show until the connector is restarted, paused or deleted.
+            // A failure stays on show until the run is stopped or replaced.
             own.stop.cancelled().await;
-            own.enter(&name, Phase::Ended);
+            own.enter(Phase::Ended);
         });
         run
     }
 
+    /// Stops every run, and waits until each has settled what it holds.
+    pub async fn shut_down(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// One pipeline, from its start until it is stopped.
+#[derive(Clone)]
+pub struct Run {
+    noun: &'static str,
+    name: Arc<str>,
+    phase: Arc<Mutex<Phase>>,
+    stop: CancellationToken,
+    ended: CancellationToken,
+}
+
+impl Run {
     pub fn phase(&self) -> Phase {
         self.phase.lock().expect("no holder panics").clone()
     }
@@ -74,14 +101,13 @@ impl Run {
 
     /// A server that cannot be reached at the start is tried again: it may be booting too.
     async fn keep_running(&self, pipeline: Arc<Pipeline>) {
-        let name = &pipeline.name;
-        self.enter(name, Phase::Starting);
+        self.enter(Phase::Starting);
         for failures in 1.. {
             if self.stop.is_cancelled() {
                 return;
             }
             let Err(error) = self.run_once(&pipeline).await else { return };
-            self.enter(name, Phase::Failed(error.to_string()));
+            self.enter(Phase::Failed(error.to_string()));
             if !error.is_connection() {
                 return;
             }
@@ -93,14 +119,14 @@ impl Run {
     async fn run_once(&self, pipeline: &Arc<Pipeline>) -> Result<()> {
         let control = Control::default();
         let (own, handle) = (Arc::clone(pipeline), control.clone());
-        // In a task of its own, a crash fails only this connector.
+        // In a task of its own, a crash fails only this pipeline.
         let run = tokio::spawn(async move { own.run(&handle).await });
         let watch = async {
             let ready = async {
                 while !control.is_ready() {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                 }
-                self.enter(&pipeline.name, Phase::Running);
+                self.enter(Phase::Running);
             };
             self.stop.run_until_cancelled(ready).await;
             self.stop.cancelled().await;
@@ -113,14 +139,15 @@ impl Run {
         }
     }
 
-    fn enter(&self, name: &str, phase: Phase) {
+    fn enter(&self, phase: Phase) {
+        let Self { noun, name, .. } = self;
         match &phase {
             Phase::Starting => {}
-            Phase::Running => tracing::info!("connector {name:?} is running"),
-            Phase::Failed(cause) => tracing::error!("connector {name:?} failed: {cause}"),
-            Phase::Ended => tracing::info!("connector {name:?} has stopped"),
+            Phase::Running => tracing::info!("{noun} {name:?} is running"),
+            Phase::Failed(cause) => tracing::error!("{noun} {name:?} failed: {cause}"),
+            Phase::Ended => tracing::info!("{noun} {name:?} has stopped"),
         }
-        let label = [("pipeline", name.to_owned())];
+        let label = [("pipeline", name.to_string())];
         gauge!("faucet_connector_running", &label).set(u8::from(phase == Phase::Running));
         gauge!("faucet_connector_failed", &label).set(u8::from(matches!(phase, Phase::Failed(_))));
         *self.phase.lock().expect("no holder panics") = phase;
