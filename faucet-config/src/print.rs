@@ -1,7 +1,5 @@
 //! Prints a config as YAML, with a variable in the place of each password.
 
-use std::fmt::Write;
-
 use faucet_core::json::Literal;
 use serde_json::Value;
 
@@ -10,13 +8,18 @@ use crate::redact::{DEFAULT_PASSWORD, parameter_password, url_password};
 /// YAML that loads as `document` does once the variables named in its first comment are set.
 /// Passwords are found by their key and in URLs; `guest` is left as it is.
 pub fn to_yaml(document: &Value) -> String {
-    let mut printer = Printer::default();
-    printer.block(document, &mut Vec::new(), 0);
+    let (text, mut marker) = (document.to_string(), "faucet0".to_owned());
+    while text.contains(&marker) {
+        marker.push('0');
+    }
+    let mut printer = Printer { marker, variables: Vec::new() };
+    let yaml = yaml_serde::to_string(&printer.prepare(document, &mut Vec::new()));
+    let yaml = yaml.expect("JSON is YAML").replace(&format!("{}: ", printer.marker), "");
     let notes = printer.variables.iter().map(|variable| {
         let note = if variable.in_url { ", percent-encoded as in a URL" } else { "" };
         format!("# Set {} to the password{note}.\n", variable.name)
     });
-    notes.chain([printer.out.trim_start().to_owned(), "\n".to_owned()]).collect()
+    notes.chain([yaml.replace(&format!("{}-", printer.marker), "")]).collect()
 }
 
 struct Variable {
@@ -25,42 +28,40 @@ struct Variable {
     in_url: bool,
 }
 
-#[derive(Default)]
 struct Printer {
-    out: String,
+    /// A word that the document lacks. The library has no way to ask for quotes or to spell a
+    /// number, so this goes in front of such a scalar and is cut out of the YAML.
+    marker: String,
     variables: Vec<Variable>,
 }
 
 impl Printer {
-    fn block<'a>(&mut self, value: &'a Value, keys: &mut Vec<&'a str>, indent: usize) {
-        match value {
-            _ if value[Literal::EXACT_NUMBER].is_string() => {
-                self.out.extend([" ", value[Literal::EXACT_NUMBER].as_str().unwrap_or_default()]);
-            }
-            Value::Object(fields) if !fields.is_empty() => {
-                for (key, value) in fields {
-                    // The first key of an item shares the line of its dash.
-                    let after_dash = self.out.ends_with('-')
-                        && self.out.rsplit('\n').next().map(str::trim) == Some("-");
-                    let (gap, width) = if after_dash { (' ', 0) } else { ('\n', indent) };
-                    let _ = write!(self.out, "{gap}{:width$}{}:", "", text(&escaped(key)));
-                    keys.push(key);
-                    self.block(value, keys, indent + 2);
-                    keys.pop();
-                }
-            }
-            Value::Array(items) if !items.is_empty() => {
-                for item in items {
-                    let _ = write!(self.out, "\n{:indent$}-", "");
-                    self.block(item, keys, indent + 2);
-                }
-            }
-            Value::String(string) => {
+    fn prepare<'a>(&mut self, value: &'a Value, keys: &mut Vec<&'a str>) -> Value {
+        match (value, value[Literal::EXACT_NUMBER].as_str()) {
+            (_, Some(digits)) => format!("{}-{digits}", self.marker).into(),
+            (Value::Number(number), _) => format!("{}-{number}", self.marker).into(),
+            (Value::Object(fields), _) => Value::from_iter(fields.iter().map(|(key, value)| {
+                keys.push(key);
+                let value = self.prepare(value, keys);
+                keys.pop();
+                (self.text(escaped(key)), value)
+            })),
+            (Value::Array(items), _) => items.iter().map(|item| self.prepare(item, keys)).collect(),
+            (Value::String(string), _) => {
                 let string = self.without_password(string, keys);
-                self.out.extend([" ", &text(&string)]);
+                self.text(string).into()
             }
-            other => self.out.extend([" ", &other.to_string()]),
+            (other, _) => other.clone(),
         }
+    }
+
+    /// Asks for quotes around text that the library leaves bare, though a reader may misread it.
+    fn text(&self, text: String) -> String {
+        let words = ["<<", "yes", "no", "on", "off", "y", "n"];
+        let is_unclear = words.contains(&text.to_lowercase().as_str())
+            || text.parse::<f64>().is_ok()
+            || (text.contains("${") && !text.contains('\n'));
+        if is_unclear { format!("{}: {text}", self.marker) } else { text }
     }
 
     fn without_password(&mut self, string: &str, keys: &[&str]) -> String {
@@ -114,16 +115,4 @@ impl Printer {
 
 fn escaped(string: &str) -> String {
     string.replace("${", "$${")
-}
-
-/// Text in quotes, unless every YAML reader would take it for text without them.
-fn text(string: &str) -> String {
-    let is_word = string.starts_with(|c: char| c.is_ascii_alphabetic())
-        && string.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
-    let keywords = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
-    if is_word && !keywords.contains(&string.to_lowercase().as_str()) {
-        string.to_owned()
-    } else {
-        Value::from(string).to_string()
-    }
 }
