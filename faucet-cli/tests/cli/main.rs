@@ -8,6 +8,7 @@ mod offline;
 mod rehearse;
 mod repository;
 mod run;
+mod snippets;
 
 use faucet_testkit::Faucet;
 

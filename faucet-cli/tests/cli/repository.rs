@@ -18,13 +18,13 @@ fn files(patterns: &[&str]) -> Vec<PathBuf> {
     patterns.iter().flat_map(matches).map(Result::unwrap).collect()
 }
 
-/// Each YAML block, after as many blank lines as keep its line numbers.
-fn yaml_blocks(markdown: &str) -> Vec<String> {
+/// Each block with that fence, after as many blank lines as keep its line numbers.
+fn blocks(markdown: &str, fence: &str) -> Vec<String> {
     let block = |(start, fence): (usize, &str)| {
         let body = markdown[start + fence.len()..].split("```").next().unwrap();
         "\n".repeat(markdown[..start].matches('\n').count()) + body
     };
-    markdown.match_indices("```yaml").map(block).collect()
+    markdown.match_indices(fence).map(block).collect()
 }
 
 fn is_pipeline(text: &str) -> bool {
@@ -58,7 +58,7 @@ fn every_pipeline_in_the_examples_and_docs_is_valid() {
     let examples = files(&["examples/**/*.yaml"]).into_iter().map(|path| (read(&path), path));
     let blocks =
         files(&["README.md", "docs/**/*.md", "examples/**/*.md"]).into_iter().flat_map(|path| {
-            yaml_blocks(&read(&path)).into_iter().map(move |block| (block, path.clone()))
+            blocks(&read(&path), "```yaml").into_iter().map(move |block| (block, path.clone()))
         });
     let pipelines: Vec<_> = examples.chain(blocks).filter(|(text, _)| is_pipeline(text)).collect();
     assert!(pipelines.len() > 2);
@@ -76,6 +76,25 @@ fn every_pipeline_in_the_examples_and_docs_is_valid() {
         faults.extend(problems.map(|problem| problem.to_string()).filter(counts));
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// Each block must stand, white space aside, in a file that the test suite compiles.
+#[test]
+fn rust_in_the_docs_is_compiled() {
+    let read = |path: &PathBuf| fs::read_to_string(path).unwrap();
+    let words = |text: &str| text.split_whitespace().collect::<String>();
+    let code = files(&["examples/*/src/*.rs", "examples/*/tests/*.rs", "faucet-cli/tests/**/*.rs"]);
+    let code: Vec<_> = code.iter().map(|path| words(&read(path))).collect();
+    let mut count = 0;
+    for page in files(&["README.md", "docs/**/*.md", "examples/**/*.md"]) {
+        for block in blocks(&read(&page), "```rust") {
+            let (page, block, text) = (page.display(), block.trim(), words(&block));
+            let advice = "is in no compiled file; add it to faucet-cli/tests/cli/snippets.rs";
+            assert!(code.iter().any(|file| file.contains(&text)), "{page}: this {advice}\n{block}");
+            count += 1;
+        }
+    }
+    assert!(count > 2);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod brokers;
 mod conformance;
 mod connecting;
 mod consuming_faults;
+mod first_test;
 mod formats;
 mod messages;
 mod names;
