@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use faucet_core::{
-    Check, DeadLetters, Descriptor, Error, Input, Output, Pipeline, Sink, SinkConfig, SinkContext,
-    Source, SourceConfig, SourceContext, Step, TransformConfig, async_trait,
+    Check, DeadLetters, Descriptor, Error, Input, Output, Pipeline, Settings, Sink, SinkConfig,
+    SinkContext, Source, SourceConfig, SourceContext, Step, TransformConfig, Written, async_trait,
 };
 use serde_json::Value;
 
@@ -14,13 +14,6 @@ use crate::grammar::{self, File, State};
 use crate::problem::Findings;
 use crate::tree::{At, Kind, Node};
 use crate::{Loaded, Loader, Problems, conform, rules, schema};
-
-/// A sink in the file, kept for the checks that need the whole pipeline.
-pub struct Placed<'a> {
-    pub node: At<'a>,
-    /// Its `path`, which may be fixed by its type.
-    pub path: Option<String>,
-}
 
 pub fn pipeline(
     loader: &Loader<'_>,
@@ -52,15 +45,26 @@ pub fn pipeline(
         resilience: file.resilience,
         ..Pipeline::default()
     });
-    let mut assembler = Assembler { loader, findings, schemas: HashMap::new(), sinks: Vec::new() };
+    let mut assembler = Assembler {
+        loader,
+        findings,
+        schemas: HashMap::new(),
+        sinks: Vec::new(),
+        written: Written::default(),
+    };
     assembler.graph(&graph, &file, &mut loaded);
-    let Assembler { mut findings, sinks, .. } = assembler;
+    let Assembler { mut findings, sinks, written, .. } = assembler;
+    loaded.pipeline.written = written;
     rules::check(&root, &file, &loaded.pipeline, &sinks, &mut findings);
     if !findings.errors.is_empty() {
         return Err(findings.into_problems());
     }
-    loaded.writes_stdout =
-        sinks.iter().filter_map(|sink| sink.path.as_deref()).any(rules::is_stdout);
+    loaded.writes_stdout = loaded
+        .pipeline
+        .sinks()
+        .iter()
+        .filter_map(|(_, sink, _)| sink.file())
+        .any(|(_, path)| rules::is_stdout(path));
     loaded.listen = file.observability.prometheus.map(|prometheus| prometheus.listen);
     loaded.warnings = findings.warnings;
     Ok(loaded)
@@ -88,7 +92,8 @@ struct Assembler<'a> {
     /// Only the types that the file uses have their schema made, and each only once.
     schemas: HashMap<(&'static str, &'static str), Value>,
     /// The outputs that were made, in order, and then the DLQ.
-    sinks: Vec<Placed<'a>>,
+    sinks: Vec<At<'a>>,
+    written: Written,
 }
 
 impl<'a> Assembler<'a> {
@@ -96,11 +101,7 @@ impl<'a> Assembler<'a> {
         let pipeline = &mut loaded.pipeline;
         for (name, node) in self.named(graph, "source", "inputs") {
             let steps = self.steps(&node);
-            if let Some((connector, source, config)) = self.source(&node, pipeline.state.is_some())
-            {
-                if config["path"].is_string() {
-                    loaded.file_sources.insert(name.to_owned(), config);
-                }
+            if let Some((connector, source)) = self.source(&node, pipeline.state.is_some()) {
                 pipeline.inputs.push(Input { name: name.to_owned(), connector, source, steps });
             }
         }
@@ -153,16 +154,17 @@ impl<'a> Assembler<'a> {
         &mut self,
         node: &At<'a>,
         has_state: bool,
-    ) -> Option<(String, Arc<dyn SourceConfig>, Value)> {
+    ) -> Option<(String, Arc<dyn SourceConfig>)> {
         let registry = self.loader.registry;
         let descriptor =
             self.descriptor("source", node, &registry.sources, &registry.absent_sources)?;
         let name = descriptor.name.to_owned();
         if self.is_unplugged(node) {
-            return Some((name, Arc::new(Unplugged), Value::Null));
+            return Some((name, Arc::new(Unplugged)));
         }
         with_config(node, |config| {
-            let (source, value) = self.config("source", descriptor, config)?;
+            let (source, settings) = self.config("source", descriptor, config)?;
+            self.written.note(source.clone(), settings);
             let mut check = Check::default();
             source.check(&mut check);
             let idle = source.keys_that_need_state().iter().filter(|_| !has_state);
@@ -170,20 +172,23 @@ impl<'a> Assembler<'a> {
                 check.warn(key, "it has no effect: no position is saved, so every run starts afresh; add pipeline.state");
             }
             self.findings.adopt(config, check);
-            Some((name, source.into(), value))
+            Some((name, source))
         })
     }
 
     fn sink(&mut self, node: At<'a>) -> Option<(String, Arc<dyn SinkConfig>)> {
         let registry = self.loader.registry;
         let descriptor = self.descriptor("sink", &node, &registry.sinks, &registry.absent_sinks)?;
-        let (sink, value): (Box<dyn SinkConfig>, _) = if self.is_unplugged(&node) {
-            (Box::new(Unplugged), Value::Null)
+        let sink: Arc<dyn SinkConfig> = if self.is_unplugged(&node) {
+            Arc::new(Unplugged)
         } else {
-            with_config(&node, |config| self.config("sink", descriptor, config))?
+            let (sink, settings) =
+                with_config(&node, |config| self.config("sink", descriptor, config))?;
+            self.written.note(sink.clone(), settings);
+            sink
         };
-        self.sinks.push(Placed { node, path: value["path"].as_str().map(str::to_owned) });
-        Some((descriptor.name.to_owned(), sink.into()))
+        self.sinks.push(node);
+        Some((descriptor.name.to_owned(), sink))
     }
 
     fn steps(&mut self, owner: &At<'a>) -> Vec<Step> {
@@ -201,7 +206,8 @@ impl<'a> Assembler<'a> {
         descriptor: &Descriptor<dyn TransformConfig>,
         config: &At<'_>,
     ) -> Option<Step> {
-        let (transform, _) = self.config("transform", descriptor, config)?;
+        let (transform, settings) = self.config("transform", descriptor, config)?;
+        self.written.note(transform.clone(), settings);
         let mut check = Check::default();
         transform.check(&mut check);
         // Building opens nothing, and finds what only a compiler can, as in a jq program.
@@ -211,7 +217,7 @@ impl<'a> Assembler<'a> {
             check.error("", error.to_string());
         }
         self.findings.adopt(config, check);
-        Some(Step { kind: descriptor.name.to_owned(), transform: transform.into() })
+        Some(Step { kind: descriptor.name.to_owned(), transform })
     }
 
     fn descriptor<T: ?Sized>(
@@ -233,15 +239,23 @@ impl<'a> Assembler<'a> {
         role: &'static str,
         descriptor: &Descriptor<T>,
         config: &At<'_>,
-    ) -> Option<(Box<T>, Value)> {
+    ) -> Option<(Arc<T>, Settings)> {
         let schema = self.schemas.entry((role, descriptor.name));
         let schema = schema.or_insert_with(|| schema::of_type(descriptor));
-        let mut value = conform::value(config, schema, &mut self.findings)?;
-        if let Some((key, fixed)) = descriptor.fixed {
-            value[key] = fixed.into();
-        }
-        let parsed = (descriptor.parse)(&value);
-        Some((parsed.map_err(|error| self.findings.reject(config, error)).ok()?, value))
+        let read = |findings: &mut Findings| {
+            let mut value = conform::value(config, schema, findings)?;
+            if let Some((key, fixed)) = descriptor.fixed {
+                value[key] = fixed.into();
+            }
+            Some(value)
+        };
+        let whole = read(&mut self.findings)?;
+        let mut masking = self.findings.trial();
+        masking.masks_secrets = true;
+        let masked = read(&mut masking).unwrap_or_else(|| whole.clone());
+        let parsed =
+            (descriptor.parse)(&whole).map_err(|error| self.findings.reject(config, error));
+        Some((parsed.ok()?.into(), Settings { whole, masked }))
     }
 
     fn is_unplugged(&self, node: &At<'_>) -> bool {

@@ -61,6 +61,7 @@ fn read(at: &At<'_>, schema: &Value, findings: &mut Findings) -> Value {
             }
             findings.secrets.push(scalar.text.clone());
             match value {
+                Value::String(_) if findings.masks_secrets => redact::MASK.into(),
                 Value::String(text) if !scalar.files.is_empty() => {
                     json!({"text": text, "files": scalar.files})
                 }

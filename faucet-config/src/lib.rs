@@ -48,8 +48,6 @@ pub struct Loaded {
     pub writes_stdout: bool,
     /// Each output's `when` in words, by the output's name.
     pub conditions: IndexMap<String, String>,
-    /// The config of each source that has a `path`, by the input's name.
-    pub file_sources: IndexMap<String, Value>,
 }
 
 impl From<Pipeline> for Loaded {

@@ -64,6 +64,8 @@ pub(crate) struct Findings {
     pub warnings: Vec<Problem>,
     /// The values read from fields that hold passwords.
     pub secrets: Vec<String>,
+    /// Those fields are read as `***`.
+    pub masks_secrets: bool,
 }
 
 impl Findings {
@@ -73,7 +75,7 @@ impl Findings {
 
     /// An empty list for the same file, to try a reading that may be thrown away.
     pub fn trial(&self) -> Self {
-        Self { file: self.file.clone(), ..Self::default() }
+        Self { file: self.file.clone(), masks_secrets: self.masks_secrets, ..Self::default() }
     }
 
     pub fn keep(&mut self, trial: Self) {

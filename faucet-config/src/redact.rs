@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-const MASK: &str = "***";
+pub const MASK: &str = "***";
 
 /// The password that every RabbitMQ starts with, and so no secret.
 pub const DEFAULT_PASSWORD: &str = "guest";

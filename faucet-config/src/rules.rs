@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use faucet_core::policy::Action;
 use faucet_core::{Check, Pipeline};
 
-use crate::assemble::{Placed, with_config};
+use crate::assemble::with_config;
 use crate::grammar::File;
 use crate::problem::Findings;
 use crate::tree::At;
@@ -16,7 +16,7 @@ pub fn check(
     root: &At<'_>,
     file: &File,
     pipeline: &Pipeline,
-    sinks: &[Placed<'_>],
+    sinks: &[At<'_>],
     findings: &mut Findings,
 ) {
     let has_dlq = root.get("pipeline").and_then(|graph| graph.get("dlq")).is_some();
@@ -37,7 +37,7 @@ pub fn check(
         findings.warn_at(origin, &key, finding.message);
     }
     check_sinks(pipeline, sinks, findings);
-    check_paths(sinks, findings);
+    check_paths(pipeline, sinks, findings);
 }
 
 fn check_settings(file: &File, check: &mut Check) {
@@ -97,22 +97,22 @@ fn check_pipes(pipeline: &Pipeline, check: &mut Check) {
     }
 }
 
-fn check_sinks(pipeline: &Pipeline, placed: &[Placed<'_>], findings: &mut Findings) {
+fn check_sinks(pipeline: &Pipeline, placed: &[At<'_>], findings: &mut Findings) {
     for ((_, sink, upstream), placed) in pipeline.sinks().into_iter().zip(placed) {
         let mut check = Check::default();
         sink.check(&upstream, &mut check);
-        with_config(&placed.node, |config| findings.adopt(config, check));
+        with_config(placed, |config| findings.adopt(config, check));
     }
 }
 
 /// Two sinks on one file would overwrite or tear each other's rows.
-fn check_paths(sinks: &[Placed<'_>], findings: &mut Findings) {
+fn check_paths(pipeline: &Pipeline, placed: &[At<'_>], findings: &mut Findings) {
     let mut writers = HashMap::new();
-    for sink in sinks {
-        let is_file = |path: &&str| !is_stdout(path) && !is_device(path);
-        let Some(path) = sink.path.as_deref().filter(is_file) else { continue };
-        if let Some(first) = writers.insert(identity(Path::new(path)), &sink.node.key) {
-            let (origin, key) = sink.node.locate("config.path");
+    for ((_, sink, _), node) in pipeline.sinks().into_iter().zip(placed) {
+        let is_file = |(_, path): &(_, &str)| !is_stdout(path) && !is_device(path);
+        let Some((key, path)) = sink.file().filter(is_file) else { continue };
+        if let Some(first) = writers.insert(identity(Path::new(path)), &node.key) {
+            let (origin, key) = node.locate(&format!("config.{key}"));
             findings.error_at(
                 origin,
                 &key,

@@ -4,7 +4,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Finding, SinkConfig, SourceConfig, SourceFacts, TransformConfig};
+use crate::{Finding, Recipe, SinkConfig, SourceConfig, SourceFacts, TransformConfig};
 
 /// One `type` of a pipeline file. Its schema, reference page and starter text all come from here.
 pub struct Descriptor<T: ?Sized> {
@@ -89,8 +89,7 @@ pub struct Upstream {
     pub has_remembering_step: bool,
     /// This sink is the DLQ: its records are envelopes, and what it holds must never be replaced.
     pub is_dlq: bool,
-    /// Changes with any setting that decides which records the rows become.
-    pub fingerprint: u64,
+    pub recipe: Recipe,
     /// The top-level fields that a step has made timestamps.
     pub timestamps: Vec<String>,
 }

@@ -1,13 +1,16 @@
 //! A pipeline as the engine runs it: inputs, steps and outputs, with the policy that binds them.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use serde_json::{Value, json};
 
 use crate::policy::{Limits, Resilience};
 use crate::state::StateFile;
 use crate::{
-    Control, Result, Secret, SinkConfig, SourceConfig, StatefulConfig, TransformConfig, Upstream,
+    Control, Recipe, Result, Secret, SinkConfig, SourceConfig, StatefulConfig, TransformConfig,
+    Upstream, Written,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -26,6 +29,7 @@ pub struct Pipeline {
     pub resilience: Resilience,
     /// Finish after reading this many rows.
     pub limit: Option<u64>,
+    pub written: Written,
 }
 
 #[derive(Debug, Clone)]
@@ -138,10 +142,6 @@ impl Pipeline {
         let branch = output.into_iter().flat_map(|output| output.when.iter().chain(&output.steps));
         let shared = self.inputs.iter().flat_map(|input| &input.steps).chain(&self.steps);
         let steps: Vec<_> = shared.chain(branch).collect();
-        let sources: Vec<_> = self.inputs.iter().map(|input| &input.source).collect();
-        let settings = format!("{sources:?} {steps:?} {}", self.limits.max_record_bytes);
-        let secrets: Vec<_> =
-            steps.iter().map(|step| step.transform.secret().map(Secret::expose)).collect();
         Upstream {
             sources: self.inputs.iter().map(|input| input.source.facts()).collect(),
             has_state: self.state.is_some(),
@@ -149,9 +149,30 @@ impl Pipeline {
             has_remembering_step: (steps.iter())
                 .any(|step| step.transform.stateful().is_some_and(StatefulConfig::remembers)),
             is_dlq: output.is_none(),
-            fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one((settings, secrets)),
+            recipe: self.recipe(&steps, output),
             timestamps: output.map(|output| self.timestamps(output)).unwrap_or_default(),
         }
+    }
+
+    fn recipe(&self, steps: &[&Step], output: Option<&Output>) -> Recipe {
+        let source = |input: &Input| (input.connector.clone(), self.masked(&input.source));
+        let step = |Step { kind, transform }: &&Step| {
+            let in_code =
+                || json!([format!("{transform:?}"), transform.secret().map(Secret::expose)]);
+            let written = self.written.of(transform);
+            (kind.clone(), written.map_or_else(in_code, |settings| settings.whole.clone()))
+        };
+        Recipe {
+            sources: self.inputs.iter().map(source).collect(),
+            steps: steps.iter().map(step).collect(),
+            sink: output.map(|output| self.masked(&output.sink)).unwrap_or_default(),
+            max_record_bytes: self.limits.max_record_bytes,
+        }
+    }
+
+    fn masked<T: Debug + ?Sized>(&self, config: &Arc<T>) -> Value {
+        let written = self.written.of(config).map(|settings| settings.masked.clone());
+        written.unwrap_or_else(|| json!([format!("{config:?}")]))
     }
 
     fn timestamps(&self, output: &Output) -> Vec<String> {

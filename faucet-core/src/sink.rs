@@ -55,6 +55,11 @@ pub trait SinkConfig: Any + Debug + Send + Sync {
         false
     }
 
+    /// The key that names a file which it must have to itself, and that file. `-` is standard output.
+    fn file(&self) -> Option<(&'static str, &str)> {
+        None
+    }
+
     /// Checks all that a run would need, for `faucet doctor`. It moves and creates nothing. An
     /// error is a failed check after which no other can be made.
     async fn examine(&self, _upstream: &Upstream, checkup: &mut Checkup) -> Result<()> {

@@ -14,6 +14,7 @@ mod resume;
 mod routing;
 mod shape;
 mod start;
+mod upgrade;
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

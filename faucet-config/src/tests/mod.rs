@@ -92,6 +92,10 @@ impl SourceConfig for Probe {
 
 #[async_trait]
 impl SinkConfig for Probe {
+    fn file(&self) -> Option<(&'static str, &str)> {
+        Some(("path", self.path.as_deref()?))
+    }
+
     fn check(&self, _: &Upstream, check: &mut Check) {
         if let Some(complaint) = &self.complaint {
             let url = self.connection.url.as_ref().map_or("", Secret::expose);

@@ -292,6 +292,10 @@ impl SinkConfig for FileSinkConfig {
         self.check_loop(upstream, check);
     }
 
+    fn file(&self) -> Option<(&'static str, &str)> {
+        Some(("path", &self.path))
+    }
+
     async fn examine(&self, upstream: &Upstream, checkup: &mut Checkup) -> Result<()> {
         let path = Path::new(&self.path);
         if stream::is_stream(path) {

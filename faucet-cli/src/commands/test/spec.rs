@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use faucet_config::{Loaded, Loader, schema};
+use faucet_config::{Loader, schema};
 use faucet_core::json::Literal;
 use faucet_core::record::{Header, Message, Position};
 use faucet_core::{
@@ -76,21 +76,22 @@ impl Case {
             Config::File(path) => loader.file(&directory.join(path), &[]),
             Config::Inline(document) => loader.value(&document.clone().into()),
         };
-        let Loaded { mut pipeline, file_sources, .. } = loaded?;
+        let mut pipeline = loaded?.pipeline;
         self.expect.check(&pipeline)?;
         let names: Vec<_> = pipeline.inputs.iter().map(|input| input.name.clone()).collect();
         pipeline.inputs.retain(|input| self.source.as_ref().is_none_or(|name| *name == input.name));
         let [input] = pipeline.inputs.as_mut_slice() else {
             return Err(Error::config(format!("set source to one of {}", names.join(", "))));
         };
-        input.source = self.rows(directory, file_sources.get(&input.name), registry)?;
+        let own = pipeline.written.of(&input.source).map(|settings| &settings.whole);
+        input.source = self.rows(directory, own, registry)?;
         Ok(pipeline)
     }
 
     fn rows(
         &self,
         directory: &Path,
-        file_source: Option<&Value>,
+        own: Option<&Value>,
         registry: &Registry,
     ) -> Result<Arc<dyn SourceConfig>> {
         match (&self.input, &self.metadata) {
@@ -109,8 +110,9 @@ impl Case {
             (Rows::File(path), None) => {
                 let file =
                     schema::find("source", "file", &registry.sources, &registry.absent_sources);
-                let config = file_config(&directory.join(path), file_source);
-                let source = (file.map_err(Error::config)?.parse)(&config);
+                let parse = file.map_err(Error::config)?.parse;
+                let file_source = own.filter(|own| parse(own).is_ok());
+                let source = parse(&file_config(&directory.join(path), file_source));
                 Ok(source.map_err(|finding| Error::config(finding.message))?.into())
             }
         }
