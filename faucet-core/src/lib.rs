@@ -15,6 +15,7 @@ mod control;
 mod engine;
 mod exit;
 mod monitor;
+mod outcome;
 mod pipeline;
 mod settings;
 mod sink;
@@ -22,6 +23,7 @@ mod source;
 mod stateful;
 mod threads;
 mod timestamps;
+mod tracker;
 mod transform;
 
 pub use async_trait::async_trait;
@@ -31,13 +33,15 @@ pub use control::{Control, Summary};
 pub use exit::{Exit, ExitHold};
 pub use faucet_record::*;
 pub use monitor::{Link, Monitor, QueueMetrics};
+pub use outcome::{Outcome, Receipt, Reporter, RowStatus};
 pub use pipeline::{DeadLetters, Input, Output, Pipeline, Step};
 pub use settings::{Recipe, Settings, Written};
-pub use sink::{Ending, Outcome, Pace, Receipt, Reporter, Sink, SinkConfig, SinkContext};
+pub use sink::{Ending, Pace, Sink, SinkConfig, SinkContext};
 pub use source::{Ack, Batch, Rejected, Row, Source, SourceConfig, SourceContext, SourceFacts};
 pub use stateful::{Results, StatefulConfig, StatefulTransform, StepContext};
 pub use threads::blocking;
 pub use timestamps::Timestamps;
+pub use tracker::Tracker;
 pub use transform::{Transform, TransformConfig};
 
 /// Property tests draw the same cases on every run.

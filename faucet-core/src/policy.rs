@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub use faucet_record::{Limits, Seconds};
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -141,6 +142,7 @@ pub struct Outage {
 
 impl Outage {
     /// Logs the failure under `who` and says how long to wait before the next try, or gives up.
+    /// It is for those who cannot await [`Self::reconnect`].
     pub fn failed(&mut self, who: &str, cause: &Error) -> Result<Duration> {
         let since = *self.since.get_or_insert_with(Instant::now);
         let left = self.retry.give_up_after_secs.0.saturating_sub(since.elapsed());
@@ -156,6 +158,26 @@ impl Outage {
         let wait = self.retry.delay(self.failures).min(left);
         tracing::warn!("{who}: {cause}; trying again in {:.1} s", wait.as_secs_f64());
         Ok(wait)
+    }
+
+    /// Waits out the outage that `cause` began: backs off and tries again, until `attempt` on
+    /// `client` succeeds or fails with anything but a connection error. The outage goes on until
+    /// [`Self::over`], since a connection that breaks at once has not worked.
+    pub async fn reconnect<C: ?Sized, T>(
+        &mut self,
+        who: &str,
+        mut cause: Error,
+        client: &mut C,
+        attempt: impl Fn(&mut C) -> BoxFuture<'_, Result<T>>,
+    ) -> Result<T> {
+        while cause.is_connection() {
+            tokio::time::sleep(self.failed(who, &cause)?).await;
+            match attempt(client).await {
+                Err(error) => cause = error,
+                done => return done,
+            }
+        }
+        Err(cause)
     }
 
     pub fn over(&mut self) {

@@ -124,11 +124,10 @@ impl MemorySink {
         let mut kept = self.records.lock().expect("no holder panics");
         let room = self.capacity.map_or(usize::MAX, |capacity| capacity - kept.len());
         kept.extend(records.iter().take(room).cloned());
-        Outcome {
-            unconfirmed: (room..records.len()).collect(),
-            error: (room < records.len()).then(|| Error::fatal("the memory sink is full")),
-            ..Outcome::default()
+        if room >= records.len() {
+            return Outcome::default();
         }
+        Outcome::default().interrupted(0..room, Some(Error::fatal("the memory sink is full")))
     }
 }
 

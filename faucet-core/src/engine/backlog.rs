@@ -1,4 +1,4 @@
-//! The legs that wait to be written to one sink, and which of them go next.
+//! The rows that wait to be written to one sink, and which of them go next.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ const GROUP_BYTES: usize = 8 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// A leg's claim, and its place in the order in which the legs first came.
+/// A row's claim, and its place in the order in which the rows first came.
 #[derive(Debug, Clone, Copy)]
 pub struct Slot {
     pub claim: RowClaim,
@@ -29,6 +29,17 @@ pub struct Group {
     pub resent: usize,
     /// If none of these rows is accepted, a nack counts as a failed attempt.
     pub last_chance: bool,
+}
+
+impl Group {
+    /// One of its rows, with `failed_attempts` more on its count.
+    pub fn row(&self, index: usize, failed_attempts: u32) -> Claimed {
+        let claim = self.slots[index].claim;
+        Claimed {
+            record: self.records[index].clone(),
+            claim: RowClaim { attempts: claim.attempts + failed_attempts, ..claim },
+        }
+    }
 }
 
 /// The destination is full. Nacked rows are offered again in groups that grow while they are
@@ -46,15 +57,15 @@ struct Pressure {
 
 pub struct Backlog {
     pace: Pace,
-    /// The batches as they came, none of them empty, and how many legs they hold.
+    /// The batches as they came, none of them empty, and how many rows they hold.
     fresh: VecDeque<std::vec::IntoIter<Claimed>>,
-    fresh_legs: usize,
+    fresh_rows: usize,
     fresh_bytes: usize,
     gathering: Gathering,
     next_turn: u64,
-    /// Legs to send again, ahead of any fresh one and in their first order.
+    /// Rows to send again, ahead of any fresh one and in their first order.
     again: BTreeMap<u64, Claimed>,
-    /// Legs that wait out a backoff.
+    /// Rows that wait out a backoff.
     delayed: BTreeMap<(Instant, u64), Claimed>,
     pressure: Option<Pressure>,
 }
@@ -64,7 +75,7 @@ impl Backlog {
         Self {
             pace,
             fresh: VecDeque::new(),
-            fresh_legs: 0,
+            fresh_rows: 0,
             fresh_bytes: 0,
             gathering: Gathering::new(pace.spacing, Instant::now()),
             next_turn: 0,
@@ -78,7 +89,7 @@ impl Backlog {
         self.fresh.is_empty() && self.again.is_empty() && self.delayed.is_empty()
     }
 
-    /// Whether it holds a leg that waits for the sink, and not for the end of a backoff.
+    /// Whether it holds a row that waits for the sink, and not for the end of a backoff.
     pub fn waits_for_sink(&self) -> bool {
         !self.fresh.is_empty() || !self.again.is_empty()
     }
@@ -89,24 +100,24 @@ impl Backlog {
     }
 
     pub fn wants_more(&self) -> bool {
-        self.fresh_legs < self.pace.group_rows.max(1) && self.fresh_bytes < GROUP_BYTES
+        self.fresh_rows < self.pace.group_rows.max(1) && self.fresh_bytes < GROUP_BYTES
     }
 
-    pub fn add(&mut self, legs: Vec<Claimed>, now: Instant) {
-        if !legs.is_empty() {
-            self.fresh_legs += legs.len();
-            self.fresh_bytes += legs.iter().map(|leg| leg.claim.bytes as usize).sum::<usize>();
-            self.fresh.push_back(legs.into_iter());
+    pub fn add(&mut self, rows: Vec<Claimed>, now: Instant) {
+        if !rows.is_empty() {
+            self.fresh_rows += rows.len();
+            self.fresh_bytes += rows.iter().map(|row| row.claim.bytes as usize).sum::<usize>();
+            self.fresh.push_back(rows.into_iter());
             self.gathering.rows_came(now);
         }
     }
 
-    pub fn resend(&mut self, turn: u64, leg: Claimed) {
-        self.again.insert(turn, leg);
+    pub fn resend(&mut self, turn: u64, row: Claimed) {
+        self.again.insert(turn, row);
     }
 
-    pub fn resend_at(&mut self, due: Instant, turn: u64, leg: Claimed) {
-        self.delayed.insert((due, turn), leg);
+    pub fn resend_at(&mut self, due: Instant, turn: u64, row: Claimed) {
+        self.delayed.insert((due, turn), row);
     }
 
     /// Notes how many rows of a group the destination accepted, and the turns of those it nacked.
@@ -142,7 +153,7 @@ impl Backlog {
         }
     }
 
-    /// When time alone will next make a leg ready.
+    /// When time alone will next make a row ready.
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
         let delayed = self.delayed.first_key_value().map(|((due, _), _)| *due);
         let resume = self.pressure.as_ref().map(|pressure| pressure.resume_at);
@@ -150,15 +161,15 @@ impl Backlog {
     }
 
     fn gathered_at(&self) -> Option<Instant> {
-        let is_partial = self.fresh_legs > 0 && self.wants_more() && self.again.is_empty();
+        let is_partial = self.fresh_rows > 0 && self.wants_more() && self.again.is_empty();
         self.gathering.until().filter(|_| is_partial)
     }
 
     /// The next group of at most `most` rows, if one is ready and fits the window.
     pub fn take(&mut self, most: usize, in_flight: usize, now: Instant) -> Option<Group> {
         while let Some(entry) = self.delayed.first_entry().filter(|entry| entry.key().0 <= now) {
-            let ((_, turn), leg) = entry.remove_entry();
-            self.again.insert(turn, leg);
+            let ((_, turn), row) = entry.remove_entry();
+            self.again.insert(turn, row);
         }
         if self.again.is_empty() && in_flight == 0 {
             self.pressure = None;
@@ -167,7 +178,7 @@ impl Backlog {
         let is_gathering = self.gathered_at().is_some_and(|at| now < at);
         let ready = match &mut self.pressure {
             None if is_gathering => 0,
-            None => self.again.len() + self.fresh_legs,
+            None => self.again.len() + self.fresh_rows,
             Some(pressure) if in_flight > 0 || now < pressure.resume_at => 0,
             Some(pressure) => {
                 pressure.expired |= now >= pressure.patient_until;
@@ -190,16 +201,16 @@ impl Backlog {
         let (mut again, mut bytes) = (Vec::new(), 0);
         while again.len() < most
             && bytes < GROUP_BYTES
-            && let Some((turn, leg)) = self.next_again()
+            && let Some((turn, row)) = self.next_again()
         {
-            bytes += leg.claim.bytes as usize;
-            again.push((turn, leg));
+            bytes += row.claim.bytes as usize;
+            again.push((turn, row));
         }
-        let fits = |leg: &&Claimed| {
-            bytes += leg.claim.bytes as usize;
-            bytes - (leg.claim.bytes as usize) < GROUP_BYTES
+        let fits = |row: &&Claimed| {
+            bytes += row.claim.bytes as usize;
+            bytes - (row.claim.bytes as usize) < GROUP_BYTES
         };
-        let fresh = self.fresh.iter().flat_map(|legs| legs.as_slice());
+        let fresh = self.fresh.iter().flat_map(|rows| rows.as_slice());
         let resent = again.len();
         let rows = resent + fresh.take(most - resent).take_while(fits).count();
         let (mut again, mut slots) = (again.into_iter(), Vec::with_capacity(rows));
@@ -226,11 +237,11 @@ impl Backlog {
 
     #[inline]
     fn next_fresh(&mut self) -> (u64, Claimed) {
-        let leg = self.fresh.front_mut().and_then(Iterator::next).expect("it was counted");
-        self.fresh.pop_front_if(|legs| legs.len() == 0);
-        self.fresh_legs -= 1;
-        self.fresh_bytes -= leg.claim.bytes as usize;
+        let row = self.fresh.front_mut().and_then(Iterator::next).expect("it was counted");
+        self.fresh.pop_front_if(|rows| rows.len() == 0);
+        self.fresh_rows -= 1;
+        self.fresh_bytes -= row.claim.bytes as usize;
         self.next_turn += 1;
-        (self.next_turn, leg)
+        (self.next_turn, row)
     }
 }

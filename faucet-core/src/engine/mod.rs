@@ -10,6 +10,7 @@
 mod backlog;
 mod feed;
 mod gather;
+mod in_flight;
 mod input;
 mod ledger;
 mod output;
@@ -19,11 +20,11 @@ mod poison;
 mod run_state;
 mod schemas;
 mod segment;
+mod settle;
 mod stage;
 mod step;
 #[cfg(test)]
 mod tests;
-mod verdict;
 mod watchdog;
 
 use std::convert::Infallible;
@@ -37,11 +38,11 @@ use plan::Plan;
 use poison::{DeadLetterQueue, PoisonHandler};
 use run_state::RunState;
 use segment::Location;
+use settle::Settler;
 use stage::{Destination, Stage};
 use step::StepRunner;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use verdict::Judge;
 
 use crate::policy::Action;
 use crate::state::StateFile;
@@ -276,8 +277,9 @@ async fn drive(run: &Arc<RunState>, plan: Plan<'_>, monitors: &Monitors, nodes: 
     let sinks = nodes.sinks.into_iter().zip(inboxes).zip(&monitors.sinks).enumerate();
     for (index, (((title, mut sink), inbox), monitor)) in sinks {
         let poison = (index < pipeline.outputs.len()).then(|| poison(monitor));
-        let judge = Judge::new(run, title.clone(), poison, monitor);
-        let (writer, abort) = (Writer::new(run, inbox, sink.pace(), judge, monitor), abort.clone());
+        let settler = Settler::new(run, title.clone(), poison, monitor);
+        let (writer, abort) =
+            (Writer::new(run, inbox, sink.pace(), settler, monitor), abort.clone());
         tasks.spawn(async move {
             abort.run_until_cancelled(writer.write_all(&mut *sink)).await;
             Nodes { sinks: vec![(title, sink)], ..Nodes::default() }

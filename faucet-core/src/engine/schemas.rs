@@ -23,15 +23,10 @@ pub async fn fetch(rows: &mut [Row], run: &RunState) -> Result<()> {
     Ok(())
 }
 
-async fn fetch_one(codec: &dyn Codec, id: u32, run: &RunState) -> Result<()> {
+async fn fetch_one(mut codec: &dyn Codec, id: u32, run: &RunState) -> Result<()> {
+    let Err(cause) = codec.fetch(id).await else { return Ok(()) };
     let mut outage = run.resilience.retry.outage();
-    loop {
-        match codec.fetch(id).await {
-            Err(error) if error.is_connection() => {
-                let wait = tokio::time::sleep(outage.failed("value_format", &error)?);
-                run.control.0.stop.run_until_cancelled(wait).await.ok_or(error)?;
-            }
-            other => return other,
-        }
-    }
+    let fetching =
+        outage.reconnect("value_format", cause.clone(), &mut codec, |codec| codec.fetch(id));
+    run.control.0.stop.run_until_cancelled(fetching).await.unwrap_or(Err(cause))
 }

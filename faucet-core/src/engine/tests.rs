@@ -1,6 +1,7 @@
 //! The engine against scripted connectors, on a paused clock.
 
 mod deadlines;
+mod receipts;
 mod steps;
 
 use std::collections::BTreeSet;
@@ -114,28 +115,29 @@ impl Sink for Scripted {
     }
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {
-        let mut outcome = Outcome::default();
+        let (mut failed, mut confirmed, mut is_late) = (Vec::new(), Vec::new(), false);
         for (row, record) in records.iter().enumerate() {
             let reply =
                 if self.cut { Reply::Cut } else { self.script.lock().unwrap()(record.position.at) };
             match reply {
-                Reply::Confirm => {}
-                Reply::Fail(kind) => outcome.failed.push((row, RowError::new(kind, "scripted"))),
-                Reply::Cut => {
-                    self.cut = true;
-                    outcome.unconfirmed.push(row);
-                    outcome.error = Some(Error::connection("cut"));
-                }
+                Reply::Confirm => confirmed.push(row),
+                Reply::Fail(kind) => failed.push((row, RowError::new(kind, "scripted"))),
+                Reply::Cut => self.cut = true,
                 Reply::Late => {
-                    outcome.failed.push((row, RowError::new(ErrorKind::Timeout, "scripted")));
-                    outcome
-                        .late
-                        .get_or_insert_with(|| after(Duration::from_secs(60), Outcome::default()));
+                    failed.push((row, RowError::new(ErrorKind::Timeout, "scripted")));
+                    is_late = true;
                 }
             }
             if matches!(reply, Reply::Confirm | Reply::Late) {
                 self.stored.lock().unwrap().push(record.clone());
             }
+        }
+        let mut outcome = Outcome::failing(failed);
+        if self.cut {
+            outcome = outcome.interrupted(confirmed, Some(Error::connection("cut")));
+        }
+        if is_late {
+            outcome = outcome.followed_by(after(Duration::from_secs(60), Outcome::default()));
         }
         Ok(after(Duration::from_millis(1), outcome))
     }

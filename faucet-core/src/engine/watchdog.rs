@@ -30,6 +30,8 @@ pub enum Wait {
     Room,
     /// Writes have timed out, and nothing has been confirmed since.
     Answer,
+    /// It asked for a pause.
+    Pause,
     Reconnect(Option<Error>),
     Close,
 }
@@ -43,6 +45,7 @@ impl fmt::Display for Wait {
             }
             Self::Room => "the destination refuses every row; look for a full queue",
             Self::Answer => "writes time out; look for an alarm or a full disk at the destination",
+            Self::Pause => "the destination asks to wait; look for a rate limit",
             Self::Reconnect(Some(cause)) => return cause.fmt(f),
             Self::Reconnect(None) => "it has not reconnected",
             Self::Close => "it has not closed",
@@ -160,6 +163,10 @@ impl Sink for Watched {
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {
         self.sink.write(records).await
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.sink.flush().await
     }
 
     async fn reconnect(&mut self) -> Result<()> {

@@ -123,7 +123,7 @@ fn sync_all(name: &str, groups: mpsc::Receiver<Written>) {
         synced = synced.and_then(|()| file.map_or(Ok(()), |file| sync(&file, &mut cached_rows)));
         reporter.report(match &synced {
             Ok(()) => outcome,
-            Err(error) => Outcome::broken(rows, unwritable(name, error)),
+            Err(error) => Outcome::broken(unwritable(name, error)),
         });
     }
 }

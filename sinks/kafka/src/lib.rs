@@ -7,7 +7,6 @@ mod examine;
 mod producer;
 mod sink;
 mod topics;
-mod tracker;
 
 pub use config::{Compression, KafkaSinkConfig, KeyFormat, ValueFormat};
 use faucet_core::{Descriptor, SinkConfig};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use faucet_common_kafka::{Health, Lookup, described};
 use faucet_core::policy::Seconds;
-use faucet_core::{Error, ErrorKind, Result, RowError};
+use faucet_core::{Error, ErrorKind, Result, RowError, RowStatus, Tracker};
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -19,7 +19,6 @@ use tokio::sync::oneshot;
 
 use crate::KafkaSinkConfig;
 use crate::encode::Encoded;
-use crate::tracker::{Fate, Tracker};
 
 const TICK: Duration = Duration::from_millis(25);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -61,7 +60,7 @@ impl Producer {
         std::thread::Builder::new()
             .name("kafka-reports".to_owned())
             .spawn(move || {
-                attend(own, timeout);
+                poll_reports(own, timeout);
                 drop(ending);
             })
             .map_err(|error| Error::fatal(format!("cannot start a thread: {error}")))?;
@@ -87,10 +86,10 @@ impl Producer {
         self.reports().health.look_up(topic, fetch).await
     }
 
-    /// Queues row `id`. An error is its fate; otherwise that comes in a report.
-    pub fn send(&self, id: usize, topic: &str, encoded: Encoded<'_>) -> Result<(), Fate> {
+    /// Queues row `id`. An error is its status; otherwise that comes in a report.
+    pub fn send(&self, id: u64, topic: &str, encoded: Encoded<'_>) -> Result<(), RowStatus> {
         let Encoded { key, value, headers, size } = encoded;
-        let mut record = BaseRecord::with_opaque_to(topic, id);
+        let mut record = BaseRecord::with_opaque_to(topic, id as usize);
         (record.key, record.payload, record.headers) = (key.as_deref(), value.as_deref(), headers);
         self.client.send(record).map_err(|(error, _)| match error.rdkafka_error_code() {
             Some(Code::MessageSizeTooLarge) => too_large(format!(
@@ -123,7 +122,7 @@ impl Producer {
 }
 
 /// Serves the reports and keeps the time, until this is the last handle on the client.
-fn attend(client: Arc<BaseProducer<Reports>>, timeout: Seconds) {
+fn poll_reports(client: Arc<BaseProducer<Reports>>, timeout: Seconds) {
     let reports = client.context();
     let (mut seen, mut since) = (None, Instant::now());
     while Arc::strong_count(&client) > 1 {
@@ -131,7 +130,7 @@ fn attend(client: Arc<BaseProducer<Reports>>, timeout: Seconds) {
         let mut tracker = reports.tracker();
         let progress = tracker.progress();
         if progress != seen || progress.is_none() {
-            if seen.is_some() && !tracker.is_broken() {
+            if seen.is_some() && !tracker.is_interrupted() {
                 reports.health.progress();
             }
             (seen, since) = (progress, Instant::now());
@@ -140,7 +139,7 @@ fn attend(client: Arc<BaseProducer<Reports>>, timeout: Seconds) {
         } else if since.elapsed() > timeout.0 {
             tracker.abandon(reports.silence(timeout));
         }
-        if tracker.is_broken() {
+        if tracker.is_interrupted() {
             // Requests in flight are left to their answers, which spares duplicates.
             client.purge(PurgeConfig::default().queue().non_blocking());
         }
@@ -167,30 +166,30 @@ impl Reports {
         self.health.denied(code).unwrap_or_else(refused)
     }
 
-    fn interrupted(&self, code: Code, topic: &str) -> Fate {
+    fn interrupted(&self, code: Code, topic: &str) -> RowStatus {
         let is_aftermath = matches!(
             code,
             Code::PurgeQueue | Code::PurgeInflight | Code::Fatal | Code::InvalidDifferentRecord
         );
         let cause = (!is_aftermath).then(|| self.cause(code).at(format_args!("topic {topic:?}")));
         self.tracker().interrupt(cause);
-        Fate::Unconfirmed
+        RowStatus::Unconfirmed
     }
 
     /// Kafka refuses whole batches, so a row fails only where the fault must be its own.
-    fn refused(&self, code: Code, message: &BorrowedMessage<'_>) -> Fate {
+    fn refused(&self, code: Code, message: &BorrowedMessage<'_>) -> RowStatus {
         let topic = message.topic();
-        let fate = match code {
+        let status = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => match size_of(message) {
                 size if size >= self.batch_bytes => too_large(format!(
                     "the record is {size} bytes with its key and headers, more than topic {topic:?} takes; raise the topic's max.message.bytes"
                 )),
                 _ => {
                     self.batch_too_large.store(true, Relaxed);
-                    Fate::Unconfirmed
+                    RowStatus::Unconfirmed
                 }
             },
-            Code::InvalidRecord => Fate::Failed(RowError::new(
+            Code::InvalidRecord => RowStatus::Failed(RowError::new(
                 ErrorKind::Rejected,
                 format!(
                     "topic {topic:?} refused the record as invalid; a compacted topic needs a key"
@@ -198,13 +197,14 @@ impl Reports {
             )),
             _ => return self.interrupted(code, topic),
         };
-        self.tracker().interrupt(None);
-        fate
+        // The next producer gets further, so there is nothing to back off from.
+        self.tracker().interrupt_until(Instant::now().into());
+        status
     }
 }
 
-fn too_large(message: String) -> Fate {
-    Fate::Failed(RowError::new(ErrorKind::TooLarge, message))
+fn too_large(message: String) -> RowStatus {
+    RowStatus::Failed(RowError::new(ErrorKind::TooLarge, message))
 }
 
 fn size_of(message: &BorrowedMessage<'_>) -> usize {
@@ -227,15 +227,15 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, id: usize) {
-        let fate = match result {
+        let status = match result {
             Ok(_) => {
                 self.health.answered();
-                Fate::Delivered
+                RowStatus::Delivered
             }
             Err((error, message)) => {
                 self.refused(error.rdkafka_error_code().unwrap_or(Code::Fail), message)
             }
         };
-        self.tracker().settle(id, fate);
+        self.tracker().settle(id as u64, status);
     }
 }

@@ -2,15 +2,14 @@ use std::sync::Arc;
 
 use faucet_core::record::View;
 use faucet_core::{
-    Ending, Error, ErrorKind, Link, Pace, Receipt, Record, Result, RowError, Sink, SinkContext,
-    async_trait,
+    Ending, Error, ErrorKind, Link, Pace, Receipt, Record, Result, RowError, RowStatus, Sink,
+    SinkContext, async_trait,
 };
 
 use crate::KafkaSinkConfig;
 use crate::encode::encode;
 use crate::producer::Producer;
 use crate::topics::{Schemas, Topics, topic_of};
-use crate::tracker::Fate;
 
 pub struct KafkaSink {
     config: KafkaSinkConfig,
@@ -45,13 +44,13 @@ impl KafkaSink {
 
 /// What kept a row from being queued.
 enum Halt {
-    Fate(Fate),
+    Settled(RowStatus),
     NewTopic(String),
 }
 
 impl From<RowError> for Halt {
     fn from(error: RowError) -> Self {
-        Self::Fate(Fate::Failed(error))
+        Self::Settled(RowStatus::Failed(error))
     }
 }
 
@@ -59,14 +58,14 @@ impl From<RowError> for Halt {
 fn send(
     config: &KafkaSinkConfig,
     producer: &Producer,
-    id: usize,
+    id: u64,
     view: &View<'_>,
     found: impl FnOnce(&str) -> Option<Result<Schemas, String>>,
 ) -> Result<(), Halt> {
     let topic = topic_of(config, view)?;
     let Some(found) = found(&topic) else { return Err(Halt::NewTopic(topic.into_owned())) };
     let schemas = found.map_err(|problem| RowError::new(ErrorKind::Route, problem))?;
-    producer.send(id, &topic, encode(config, view, schemas)?).map_err(Halt::Fate)
+    producer.send(id, &topic, encode(config, view, schemas)?).map_err(Halt::Settled)
 }
 
 #[async_trait]
@@ -83,26 +82,28 @@ impl Sink for KafkaSink {
             return Err(Error::connection("the connection was lost"));
         };
         let reports = producer.reports();
-        let (first, receipt) = reports.tracker().open(records.len());
-        let mut stopped = reports.tracker().is_broken();
+        let (first, receipt) = reports.tracker().open(records.len(), None);
+        let mut stopped = reports.tracker().is_interrupted();
         for (record, id) in records.iter().zip(first..) {
             let mut sent = match stopped {
-                true => Err(Halt::Fate(Fate::Unconfirmed)),
+                true => Err(Halt::Settled(RowStatus::Unconfirmed)),
                 false => send(config, producer, id, &record.view(), |topic| topics.known(topic)),
             };
             if let Err(Halt::NewTopic(topic)) = &sent {
                 sent = match topics.discover(topic, config, producer).await {
-                    Ok(_) if reports.tracker().is_broken() => Err(Halt::Fate(Fate::Unconfirmed)),
+                    Ok(_) if reports.tracker().is_interrupted() => {
+                        Err(Halt::Settled(RowStatus::Unconfirmed))
+                    }
                     Ok(found) => send(config, producer, id, &record.view(), |_| Some(found)),
                     Err(error) => {
                         reports.tracker().interrupt(Some(error));
-                        Err(Halt::Fate(Fate::Unconfirmed))
+                        Err(Halt::Settled(RowStatus::Unconfirmed))
                     }
                 };
             }
-            if let Err(Halt::Fate(fate)) = sent {
-                stopped = matches!(fate, Fate::Unconfirmed);
-                reports.tracker().settle(id, fate);
+            if let Err(Halt::Settled(status)) = sent {
+                stopped = matches!(status, RowStatus::Unconfirmed);
+                reports.tracker().settle(id, status);
             }
         }
         Ok(receipt)

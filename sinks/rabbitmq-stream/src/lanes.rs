@@ -10,9 +10,9 @@ use faucet_core::{Error, Link, Result};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::confirms::Confirms;
 use crate::dedup::Names;
 use crate::route::Destination;
-use crate::tracker::Tracker;
 
 /// A publisher's id is one byte. Lane `n` is publisher `n % 256` on connection `n / 256`.
 const PUBLISHERS: usize = 256;
@@ -32,7 +32,7 @@ pub struct Lane {
 /// What the sink shares with the tasks that hear the broker.
 #[derive(Default)]
 pub struct Shared {
-    pub tracker: Tracker,
+    pub confirms: Confirms,
     /// For each connection, the stream of each publisher.
     streams: Vec<Vec<String>>,
 }
@@ -157,10 +157,10 @@ async fn listen(mut events: Events, slot: usize, shared: Arc<Mutex<Shared>>, lin
     let first_lane = slot * PUBLISHERS;
     loop {
         let event = events.next().await;
-        let Shared { tracker, streams } = &mut *lock(&shared);
+        let Shared { confirms, streams } = &mut *lock(&shared);
         let stream = match event {
             Ok(Event::Confirmed { publisher, ids }) => {
-                tracker.confirm(first_lane + usize::from(publisher), &ids);
+                confirms.confirm(first_lane + usize::from(publisher), &ids);
                 link.progress();
                 continue;
             }
@@ -171,12 +171,12 @@ async fn listen(mut events: Events, slot: usize, shared: Arc<Mutex<Shared>>, lin
             Ok(_) => continue,
             Err(cause) => {
                 link.down();
-                return tracker.lose(first_lane..first_lane + PUBLISHERS, &cause);
+                return confirms.lose(first_lane..first_lane + PUBLISHERS, &cause);
             }
         };
         link.down();
         let own = streams[slot].iter().zip(first_lane..).filter(|(name, _)| **name == stream);
         let cause = Error::connection(format!("stream {stream:?} lost its leader or was deleted"));
-        tracker.lose(own.map(|(_, lane)| lane), &cause);
+        confirms.lose(own.map(|(_, lane)| lane), &cause);
     }
 }

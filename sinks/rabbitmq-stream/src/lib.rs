@@ -1,16 +1,16 @@
 //! The `rabbitmq_stream` sink: writes to streams or a super stream over the native protocol.
 //!
-//! A group's rows are dealt to their streams ([`route`]), encoded ([`encode`]) and sent on a
-//! publisher to each stream's leader ([`lanes`]). The [`tracker`] turns confirms into outcomes.
+//! A group's rows are routed to their streams ([`route`]), encoded ([`encode`]) and sent on a
+//! publisher to each stream's leader ([`lanes`]). The broker's [`confirms`] settle them.
 
 mod config;
+mod confirms;
 mod dedup;
 mod encode;
 mod lanes;
 mod route;
 mod sink;
 mod sort;
-mod tracker;
 
 pub use config::StreamSinkConfig;
 use faucet_core::{Descriptor, SinkConfig};

@@ -33,7 +33,7 @@ impl Router {
     }
 
     /// The indexes of each destination's rows, in the given order.
-    pub fn deal(
+    pub fn route(
         &self,
         records: &[Record],
         order: Vec<usize>,
@@ -42,27 +42,27 @@ impl Router {
     ) -> IndexMap<Destination, Vec<usize>> {
         let input_of =
             |row: usize| records[row].position.id.filter(|_| by_input).map(|id| id.input);
-        let mut dealt = IndexMap::<_, Vec<usize>>::new();
+        let mut routed = IndexMap::<_, Vec<usize>>::new();
         if let Self::Streams(template) = self
             && let Some(stream) = template.as_fixed()
         {
             for rows in order.chunk_by(|a, b| input_of(*a) == input_of(*b)) {
                 let destination =
                     Destination { stream: stream.to_owned(), input: input_of(rows[0]) };
-                dealt.entry(destination).or_default().extend(rows);
+                routed.entry(destination).or_default().extend(rows);
             }
-            return dealt;
+            return routed;
         }
         for row in order {
             match self.stream(&records[row].view()) {
                 Ok(stream) => {
                     let destination = Destination { stream: stream.into(), input: input_of(row) };
-                    dealt.entry(destination).or_default().push(row);
+                    routed.entry(destination).or_default().push(row);
                 }
                 Err(error) => failed.push((row, error)),
             }
         }
-        dealt
+        routed
     }
 
     fn stream<'a>(&'a self, view: &'a View<'_>) -> Result<Cow<'a, str>, RowError> {

@@ -11,13 +11,14 @@ use faucet_core::{
     Ending, Error, ErrorKind, Link, Pace, Receipt, Record, Result, RowError, Sink, SinkContext,
     Upstream, async_trait,
 };
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::confirms::LaneBatch;
 use crate::dedup::Names;
 use crate::encode::Encoding;
 use crate::lanes::{Lanes, lock};
 use crate::route::{Destination, Router};
-use crate::tracker::Parcel;
 use crate::{StreamSinkConfig, sort};
 
 /// Enough entries for about one full frame.
@@ -37,15 +38,15 @@ pub struct StreamSink {
     router: Router,
     names: Option<Names>,
     lanes: Lanes,
-    /// A timer for each group in flight, with its group.
-    timers: Vec<(u64, AbortOnDropHandle<()>)>,
+    /// Times the groups on these lanes, from their first write.
+    timer: Option<AbortOnDropHandle<()>>,
     warned_of_missing_ids: bool,
 }
 
 /// A group, ready to be sent.
 #[derive(Default)]
 struct Packed {
-    parcels: Vec<Parcel>,
+    batches: Vec<LaneBatch>,
     frames: Vec<(Connection, Vec<Bytes>)>,
     failed: Vec<(usize, RowError)>,
 }
@@ -71,7 +72,7 @@ impl StreamSink {
             router,
             names,
             lanes,
-            timers: Vec::new(),
+            timer: None,
             warned_of_missing_ids: false,
         };
         match sink.open_fixed_streams().await {
@@ -120,9 +121,9 @@ impl StreamSink {
     async fn pack(&mut self, records: &[Record]) -> Result<Packed> {
         let mut packed = Packed::default();
         let order = sort::order(records, &self.config.sort_by);
-        let dealt = self.router.deal(records, order, self.names.is_some(), &mut packed.failed);
+        let routed = self.router.route(records, order, self.names.is_some(), &mut packed.failed);
         let time = SystemTime::now();
-        for (destination, rows) in dealt {
+        for (destination, rows) in routed {
             let opened = match self.came_from(&destination.stream, &records[rows[0]]) {
                 true => Err(feeds_itself(&destination.stream)),
                 false => self.open_lane(&destination).await,
@@ -183,29 +184,35 @@ impl StreamSink {
         });
         let (frames, entries) = publishing.finish();
         if !rows.is_empty() {
-            packed.parcels.push(Parcel { lane: lane.index, rows, entries });
+            packed.batches.push(LaneBatch { lane: lane.index, rows, entries });
             packed.frames.push((lane.connection.clone(), frames));
         }
     }
 
-    fn start_timer(&mut self, group: u64) {
+    fn start_timer(&self) -> AbortOnDropHandle<()> {
         let (shared, link) = (Arc::clone(&self.lanes.shared), self.link.clone());
         let (limit, deduplicates) = (self.config.publish_timeout_secs, self.names.is_some());
-        let timer = tokio::spawn(async move {
-            tokio::time::sleep(limit.0).await;
-            let message = format!("no confirm came within {limit} (publish_timeout_secs)");
-            let tracker = &mut lock(&shared).tracker;
-            if !deduplicates {
-                tracker.time_out(group, &message);
-            } else if tracker.is_open(group) {
+        let expire = move |now| {
+            let confirms = &mut lock(&shared).confirms;
+            match confirms.tracker.next_deadline() {
+                Some(deadline) if deadline > now => return deadline,
+                // No group that is written from now on is due sooner.
+                None => return now + limit.0.max(Duration::from_millis(10)),
                 // Sending again is harmless, while a row given up on would leave a hole in the ids.
-                link.down();
-                tracker.lose_all(&Error::connection(message));
+                Some(_) if deduplicates => {
+                    link.down();
+                    let cause = format!("no confirm came within {limit} (publish_timeout_secs)");
+                    confirms.lose_all(&Error::connection(cause));
+                }
+                Some(_) => confirms.expire(now, limit.0),
             }
-        });
-        self.timers.push((group, AbortOnDropHandle::new(timer)));
-        let tracker = &lock(&self.lanes.shared).tracker;
-        self.timers.retain(|(group, _)| tracker.is_open(*group));
+            now
+        };
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                sleep_until(expire(Instant::now())).await;
+            }
+        }))
     }
 
     async fn send(&mut self, records: &[Record]) -> Result<Receipt> {
@@ -213,27 +220,28 @@ impl StreamSink {
         if self.lanes.open.len() > MAX_LANES {
             self.start_afresh().await?;
         }
-        let Packed { parcels, frames, failed } = self.pack(records).await?;
-        let (group, receipt) = {
-            let tracker = &mut lock(&self.lanes.shared).tracker;
-            tracker.ensure_whole()?;
-            tracker.admit(parcels, failed)
+        let Packed { batches, frames, failed } = self.pack(records).await?;
+        let receipt = {
+            let confirms = &mut lock(&self.lanes.shared).confirms;
+            confirms.ensure_whole()?;
+            let deadline = Instant::now() + self.config.publish_timeout_secs.0;
+            confirms.admit(records.len(), batches, failed, deadline)
         };
         for (connection, frames) in frames {
             frames.into_iter().for_each(|frame| connection.send_frame(frame));
         }
-        self.start_timer(group);
+        self.timer = self.timer.take().or_else(|| Some(self.start_timer()));
         Ok(receipt)
     }
 
     fn check_unbroken(&self) -> Result<()> {
-        lock(&self.lanes.shared).tracker.ensure_whole()
+        lock(&self.lanes.shared).confirms.ensure_whole()
     }
 
     /// Reconnects once what is in flight is confirmed. If that takes long, the next write tries.
     async fn start_afresh(&mut self) -> Result<()> {
         for _ in 0..100 {
-            if lock(&self.lanes.shared).tracker.is_idle() {
+            if lock(&self.lanes.shared).confirms.tracker.is_empty() {
                 self.check_unbroken()?;
                 return self.reconnect().await;
             }
@@ -276,18 +284,18 @@ impl Sink for StreamSink {
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {
         self.send(&records).await.inspect_err(|cause| {
             self.link.down();
-            lock(&self.lanes.shared).tracker.lose([], cause);
+            lock(&self.lanes.shared).confirms.lose([], cause);
         })
     }
 
     async fn reconnect(&mut self) -> Result<()> {
-        self.timers.clear();
+        self.timer = None;
         self.lanes.close().await;
         self.lanes = Lanes::connect(&self.cluster, &self.link).await?;
         self.open_fixed_streams().await?;
         // Under the lock, so that a break at this moment is not covered up.
         let shared = lock(&self.lanes.shared);
-        shared.tracker.ensure_whole().inspect(|()| self.link.up())
+        shared.confirms.ensure_whole().inspect(|()| self.link.up())
     }
 
     async fn close(mut self: Box<Self>, _ending: Ending) -> Result<()> {

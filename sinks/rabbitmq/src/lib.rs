@@ -1,15 +1,15 @@
 //! Publishes records to RabbitMQ, with an exact outcome for each.
 //!
 //! A write is encoded into frames (`encoder`) and handed to the task that owns the connection
-//! (`publisher`), which keeps every unconfirmed row in a `tracker`.
+//! (`publisher`), which matches `confirms` and `returns` to its rows.
 
 mod config;
+mod confirms;
 mod encoder;
 mod examine;
 mod publisher;
 mod returns;
 mod risk;
-mod tracker;
 
 use std::sync::Arc;
 

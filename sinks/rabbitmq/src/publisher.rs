@@ -10,10 +10,10 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::confirms::Confirms;
 use crate::encoder::Encoded;
 use crate::returns::Returned;
 use crate::risk::is_about_the_exchange;
-use crate::tracker::Tracker;
 use crate::{CHANNEL, RabbitmqSink};
 
 /// Rows are copied out for the socket about this much at a time.
@@ -68,11 +68,11 @@ pub async fn start(
     }
     link.up();
     let now = Instant::now();
-    let tracker = Tracker::new(config.publish_timeout_secs.0);
+    let confirms = Confirms::new(config.publish_timeout_secs.0);
     let publisher = Publisher {
         config: Arc::clone(config),
         connection,
-        tracker,
+        confirms,
         link,
         blocked: false,
         owed_since: now,
@@ -90,7 +90,7 @@ pub async fn start(
 struct Publisher {
     config: Arc<RabbitmqSink>,
     connection: Connection,
-    tracker: Tracker,
+    confirms: Confirms,
     link: Link,
     blocked: bool,
     /// When the broker last confirmed, unblocked, or had nothing to confirm.
@@ -105,11 +105,11 @@ impl Publisher {
         ended: Arc<OnceLock<Error>>,
     ) -> Result<()> {
         let Err(error) = self.serve(&mut writes).await else { return self.close().await };
-        self.tracker.abandon(ended.get_or_init(|| error.clone()));
+        self.confirms.tracker.abandon(ended.get_or_init(|| error.clone()).clone());
         self.link.down();
         drop(self);
-        while let Some((rows, reporter)) = writes.recv().await {
-            reporter.report(Outcome::broken(rows.len(), error.clone()));
+        while let Some((_, reporter)) = writes.recv().await {
+            reporter.report(Outcome::broken(error.clone()));
         }
         Ok(())
     }
@@ -118,24 +118,21 @@ impl Publisher {
         loop {
             let now = Instant::now();
             while self.connection.unsent() < WRITE_BYTES
-                && let Some(row) = self.tracker.next_row(now.into_std())
+                && let Some(row) = self.confirms.next_row(now)
             {
                 self.connection.publish(CHANNEL, &row.head, &row.body);
             }
-            self.tracker.report(now.into_std());
-            let wake = self
-                .watch(now)?
-                .into_iter()
-                .chain(self.tracker.next_deadline().map(Instant::from_std))
-                .min();
+            self.confirms.tracker.expire(now, self.config.publish_timeout_secs.0);
+            let wake =
+                self.watch(now)?.into_iter().chain(self.confirms.tracker.next_deadline()).min();
             tokio::select! {
                 biased;
                 write = writes.recv() => {
                     let Some((rows, reporter)) = write else { return Ok(()) };
-                    if self.tracker.is_empty() {
+                    if self.confirms.tracker.is_empty() {
                         self.owed_since = Instant::now();
                     }
-                    self.tracker.add(rows, reporter, Instant::now().into_std());
+                    self.confirms.add(rows, reporter, Instant::now());
                 }
                 event = self.connection.next() => self.handle(event?)?,
                 () = sleep_until(wake.unwrap_or(now)), if wake.is_some() => {}
@@ -145,7 +142,7 @@ impl Publisher {
 
     /// Gives up on a broker that owes confirms and shows no reason, and says when to look again.
     fn watch(&mut self, now: Instant) -> Result<Option<Instant>> {
-        if self.blocked || self.tracker.is_empty() {
+        if self.blocked || self.confirms.tracker.is_empty() {
             return Ok(None);
         }
         let silent_since = self.connection.heard_at().max(self.owed_since);
@@ -186,7 +183,7 @@ impl Publisher {
     fn receive(&mut self, incoming: Incoming, now: Instant) -> Result<()> {
         match incoming {
             Incoming::Message { route, properties, body } => {
-                if !self.tracker.returned(Returned::new(&route, properties, body)) {
+                if !self.confirms.returned(Returned::new(&route, properties, body)) {
                     // Its row would otherwise be confirmed and count as delivered.
                     return Err(Error::fatal(format!(
                         "the broker returned a message with key {:?} that matches no row; a broker plugin may be rewriting messages",
@@ -199,7 +196,7 @@ impl Publisher {
                 if accepted {
                     self.link.progress();
                 }
-                self.tracker.confirmed(tag, multiple, accepted, now.into_std());
+                self.confirms.confirmed(tag, multiple, accepted, now);
             }
             Incoming::Reply(Reply::Blocked(reason)) => {
                 self.blocked = true;
@@ -210,7 +207,7 @@ impl Publisher {
                 self.link.up();
             }
             Incoming::Reply(Reply::ChannelClosed(refusal)) => {
-                if !self.config.confirm || !self.tracker.channel_closed(&refusal, now.into_std()) {
+                if !self.config.confirm || !self.confirms.channel_closed(&refusal, now) {
                     return Err(self.refused(refusal));
                 }
                 // Not a call: publishes may follow at once, and an alarm could delay the answers.
@@ -236,7 +233,7 @@ impl Publisher {
     }
 
     async fn close(mut self) -> Result<()> {
-        if self.blocked || !self.tracker.is_empty() {
+        if self.blocked || !self.confirms.tracker.is_empty() {
             return Ok(());
         }
         // With no confirms, only this answer shows that the broker has read every message.

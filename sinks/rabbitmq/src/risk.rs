@@ -5,11 +5,12 @@
 //! published alone: if the channel closes, it is the guilty one and no other is in doubt.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use faucet_common_amqp::wire::Refusal;
 use faucet_core::record::{Header, Message, Text};
 use faucet_core::{ErrorKind, RowError};
+use tokio::time::Instant;
 
 /// Sizes are proven in steps of this, since a size limit is nearly always a multiple of it.
 const SIZE_STEP: usize = 512;

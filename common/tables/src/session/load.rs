@@ -28,7 +28,7 @@ struct Load {
 impl Session {
     /// Commits the rows. A refused range is halved until each row at fault stands alone.
     pub async fn load(&mut self, mut rows: Rows) -> Outcome {
-        let mut outcome = Outcome::failing(std::mem::take(&mut rows.failed));
+        let (mut failed, mut filtered, mut cut) = (std::mem::take(&mut rows.failed), 0, None);
         let (absent, rows) = (rows.planned_columns().collect(), Arc::new(rows));
         let mut load = Load { rows: Arc::clone(&rows), absent, refused: HashMap::new() };
         let mut pending = Vec::from_iter((rows.count() > 0).then(|| 0..rows.count()));
@@ -38,13 +38,13 @@ impl Session {
             let began = Instant::now();
             match self.commit(&mut load, range.clone()).await {
                 Ok(skipped) => {
-                    outcome.filtered += skipped;
+                    filtered += skipped;
                     self.size.committed(range.len(), began.elapsed());
                     self.link.progress();
                 }
                 Err(Fault::Refused(why)) if range.len() == 1 => {
                     let error = RowError::new(ErrorKind::Rejected, why);
-                    outcome.failed.push((rows.record(range.start), error));
+                    failed.push((rows.record(range.start), error));
                     self.link.progress();
                 }
                 Err(Fault::Refused(_)) => {
@@ -59,16 +59,18 @@ impl Session {
                 }
                 // A lock or a busy server makes one row time out too, so that is not its fault.
                 Err(Fault::TimedOut(error) | Fault::Failed(error)) => {
-                    let rest = range.start..rows.count();
-                    outcome.unconfirmed = rest.map(|row| rows.record(row)).collect();
                     let place = format!("cannot write to table {}", self.config.table_name);
-                    outcome.error = Some(self.break_off(error.at(place)));
+                    cut = Some((range.start, self.break_off(error.at(place))));
                     break;
                 }
             }
         }
         self.last_used = Instant::now();
-        outcome
+        let outcome = Outcome::failing(failed).filtered(filtered);
+        match cut {
+            Some((at, cause)) => outcome.interrupted(0..rows.record(at), Some(cause)),
+            None => outcome,
+        }
     }
 
     fn end_of_transaction(&self, load: &Load, range: Range<usize>) -> usize {

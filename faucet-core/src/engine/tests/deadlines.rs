@@ -54,10 +54,10 @@ impl Sink for OpenSlow {
         match self.config.call {
             _ if !std::mem::take(&mut self.is_first_write) => Ok(Receipt::delivered()),
             Call::Receipt => Ok(after(HOUR, Outcome::default())),
-            Call::LateReceipt => Ok(Receipt::ready(Outcome {
-                late: Some(after(HOUR, Outcome::default())),
-                ..Outcome::failing((0..records.len()).map(timeout).collect())
-            })),
+            Call::LateReceipt => Ok(Receipt::ready(
+                Outcome::failing((0..records.len()).map(timeout).collect())
+                    .followed_by(after(HOUR, Outcome::default())),
+            )),
             Call::Reconnect => Err(Error::connection("cut")),
             _ => Ok(Receipt::delivered()),
         }

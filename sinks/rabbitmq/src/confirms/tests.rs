@@ -1,4 +1,4 @@
-//! Drives the tracker against a model broker that answers in any order the real one may.
+//! Drives `Confirms` against a model broker that answers in any order the real one may.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::BytesMut;
 use faucet_common_amqp::wire::{Publish, Route};
+use faucet_core::Receipt;
 use faucet_core::record::{Header, Message};
 use proptest::prelude::*;
 
@@ -25,7 +26,7 @@ struct Kind {
 }
 
 impl Kind {
-    fn fate(self) -> Option<ErrorKind> {
+    fn error(self) -> Option<ErrorKind> {
         match self {
             Self { size, .. } if size > SIZE_LIMIT => Some(ErrorKind::TooLarge),
             Self { key: 0, .. } | Self { tenant: 0, .. } => Some(ErrorKind::Unroutable),
@@ -80,27 +81,27 @@ struct Broker {
 }
 
 impl Broker {
-    fn read_one(&mut self, tracker: &mut Tracker, stamped: bool, now: Instant) {
+    fn read_one(&mut self, confirms: &mut Confirms, stamped: bool, now: Instant) {
         let Some(kind) = self.unread.pop_front() else { return };
-        match kind.fate() {
+        match kind.error() {
             Some(ErrorKind::TooLarge) => {
                 let text = format!(
                     "message size {} is larger than configured max size {SIZE_LIMIT}",
                     kind.size
                 );
-                assert!(tracker.channel_closed(&Refusal { code: 406, text }, now));
+                assert!(confirms.channel_closed(&Refusal { code: 406, text }, now));
                 return *self =
                     Self { queued: std::mem::take(&mut self.queued), ..Self::default() };
             }
-            Some(ErrorKind::Unroutable) => assert!(tracker.returned(kind.returned(stamped))),
+            Some(ErrorKind::Unroutable) => assert!(confirms.returned(kind.returned(stamped))),
             Some(_) => {}
             None => self.queued.push(kind),
         }
         self.last_tag += 1;
-        self.unconfirmed.insert(self.last_tag, kind.fate() != Some(ErrorKind::Nacked));
+        self.unconfirmed.insert(self.last_tag, kind.error() != Some(ErrorKind::Nacked));
     }
 
-    fn confirm_some(&mut self, tracker: &mut Tracker, choice: usize, now: Instant) {
+    fn confirm_some(&mut self, confirms: &mut Confirms, choice: usize, now: Instant) {
         let Some((&tag, &accepted)) =
             self.unconfirmed.iter().nth(choice % self.unconfirmed.len().max(1))
         else {
@@ -109,28 +110,26 @@ impl Broker {
         let multiple = choice.is_multiple_of(2)
             && self.unconfirmed.range(..tag).all(|(_, earlier)| *earlier == accepted);
         self.unconfirmed.retain(|other, _| if multiple { *other > tag } else { *other != tag });
-        tracker.confirmed(tag, multiple, accepted, now);
+        confirms.confirmed(tag, multiple, accepted, now);
     }
 }
 
 /// Each row's last word, following the late receipt for those that timed out.
-fn fates(mut receipt: Receipt, rows: usize) -> Vec<Option<ErrorKind>> {
+fn errors(mut receipt: Receipt, rows: usize) -> Vec<Option<ErrorKind>> {
     let Poll::Ready(Ok(outcome)) =
         Pin::new(&mut receipt).poll(&mut Context::from_waker(Waker::noop()))
     else {
         panic!("a group was never reported")
     };
-    assert!(outcome.unconfirmed.is_empty());
-    let late = outcome.late.map(|late| fates(late, rows));
-    let mut fates = vec![None; rows];
-    for (row, error) in outcome.failed {
-        fates[row] = if error.kind == ErrorKind::Timeout {
-            late.as_ref().unwrap()[row]
-        } else {
-            Some(error.kind)
-        };
-    }
-    fates
+    let statuses = outcome.statuses(rows);
+    let late = outcome.into_late().map(|late| errors(late, rows));
+    let last = |(row, status): (usize, RowStatus)| match status {
+        RowStatus::Delivered => None,
+        RowStatus::Failed(RowError { kind: ErrorKind::Timeout, .. }) => late.as_ref().unwrap()[row],
+        RowStatus::Failed(error) => Some(error.kind),
+        RowStatus::Unconfirmed => panic!("nothing broke the connection"),
+    };
+    statuses.into_iter().enumerate().map(last).collect()
 }
 
 fn kind() -> impl Strategy<Value = Kind> {
@@ -142,13 +141,13 @@ proptest! {
     #![proptest_config(faucet_testkit::seeded(256))]
 
     #[test]
-    fn each_row_gets_its_own_fate_and_none_is_queued_twice(
+    fn each_row_gets_its_own_outcome_and_none_is_queued_twice(
         groups in prop::collection::vec(prop::collection::vec(kind(), 1..12), 1..5),
         schedule in prop::collection::vec(any::<u16>(), 0..200),
         stamped: bool,
     ) {
         let timeout = Duration::from_secs(1);
-        let (mut tracker, mut broker, mut now) = (Tracker::new(timeout), Broker::default(), Instant::now());
+        let (mut confirms, mut broker, mut now) = (Confirms::new(timeout), Broker::default(), Instant::now());
         let (mut unwritten, mut receipts) = (groups.iter(), Vec::new());
         let kinds = groups.concat();
         // The drawn schedule first, then a fair one that lets everything finish.
@@ -157,25 +156,25 @@ proptest! {
                 0 => receipts.extend(unwritten.next().map(|group| {
                     let encoded = |kind: &Kind| Ok(kind.encoded(false));
                     let (reporter, receipt) = Receipt::pending();
-                    tracker.add(group.iter().map(encoded).collect(), reporter, now);
+                    confirms.add(group.iter().map(encoded).collect(), reporter, now);
                     (receipt, group.len())
                 })),
                 1 => now += timeout / 2,
-                2..5 => broker.read_one(&mut tracker, stamped, now),
-                _ => broker.confirm_some(&mut tracker, step / 8, now),
+                2..5 => broker.read_one(&mut confirms, stamped, now),
+                _ => broker.confirm_some(&mut confirms, step / 8, now),
             }
-            while let Some(row) = tracker.next_row(now) {
+            while let Some(row) = confirms.next_row(now) {
                 broker.unread.extend(kinds.iter().find(|kind| kind.encoded(false).head == row.head));
             }
-            tracker.report(now);
+            confirms.tracker.expire(now, timeout);
         }
-        let reported: Vec<_> = receipts.into_iter().flat_map(|(receipt, rows)| fates(receipt, rows)).collect();
-        prop_assert_eq!(reported, kinds.iter().map(|kind| kind.fate()).collect::<Vec<_>>());
-        prop_assert_eq!(broker.queued, kinds.into_iter().filter(|kind| kind.fate().is_none()).collect::<Vec<_>>());
+        let reported: Vec<_> = receipts.into_iter().flat_map(|(receipt, rows)| errors(receipt, rows)).collect();
+        prop_assert_eq!(reported, kinds.iter().map(|kind| kind.error()).collect::<Vec<_>>());
+        prop_assert_eq!(broker.queued, kinds.into_iter().filter(|kind| kind.error().is_none()).collect::<Vec<_>>());
     }
 }
 
-/// The fates of two rows of which the broker routes the first, and returns the second as `back`.
+/// The errors of two rows of which the broker routes the first, and returns the second as `back`.
 fn second_returned(rows: [&Message; 2], back: &Message) -> Vec<Option<ErrorKind>> {
     let encoded = |message| {
         let (exchange, routing_key, mut head) = (b"x", b"k", BytesMut::new());
@@ -191,10 +190,10 @@ fn second_returned(rows: [&Message; 2], back: &Message) -> Vec<Option<ErrorKind>
         .unwrap();
         Encoded { head: head.freeze(), ..Encoded::default() }
     };
-    let (mut tracker, now) = (Tracker::new(Duration::from_secs(1)), Instant::now());
+    let (mut confirms, now) = (Confirms::new(Duration::from_secs(1)), Instant::now());
     let (reporter, receipt) = Receipt::pending();
-    tracker.add(rows.map(encoded).map(Ok).into(), reporter, now);
-    while tracker.next_row(now).is_some() {}
+    confirms.add(rows.map(encoded).map(Ok).into(), reporter, now);
+    while confirms.next_row(now).is_some() {}
     let route = Route {
         consumer: Default::default(),
         tag: 0,
@@ -203,10 +202,9 @@ fn second_returned(rows: [&Message; 2], back: &Message) -> Vec<Option<ErrorKind>
         routing_key: "k".into(),
     };
     let properties = Publish::parts(&encoded(back).head).1.to_vec();
-    assert!(tracker.returned(Returned::new(&route, properties.into(), Default::default())));
-    tracker.confirmed(2, true, true, now);
-    tracker.report(now);
-    fates(receipt, 2)
+    assert!(confirms.returned(Returned::new(&route, properties.into(), Default::default())));
+    confirms.confirmed(2, true, true, now);
+    errors(receipt, 2)
 }
 
 #[test]

@@ -1,43 +1,35 @@
-//! The fate of every row between a write and its receipt. It has no socket and reads no clock, so
-//! tests can drive it through any order of returns, confirms, timeouts and closes.
+//! Every row between its write and its confirm. It has no socket and reads no clock, so tests can
+//! drive it through any order of returns, confirms, timeouts and closes.
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use faucet_common_amqp::wire::Refusal;
-use faucet_core::{Error, ErrorKind, Outcome, Receipt, Reporter, RowError};
+use faucet_core::{ErrorKind, Reporter, RowError, RowStatus, Tracker};
+use tokio::time::Instant;
 
 use crate::encoder::Encoded;
 use crate::returns::Returned;
 use crate::risk::{Experience, Outlook};
 
+#[derive(Default)]
 struct Row {
     encoded: Encoded,
-    /// Set by a return, which is final only once the confirm has come.
-    error: Option<Box<RowError>>,
+    /// It has failed, and its confirm is still to come.
+    returned: bool,
     /// A return that may have been this row's, though it was put down to another.
     doubt: Option<Box<RowError>>,
     done: bool,
-    reported: bool,
 }
 
-struct Group {
-    rows: usize,
-    /// `None` once it has timed out; the reporter is then the late one.
-    deadline: Option<Instant>,
-    reporter: Reporter,
-    undone: usize,
-    first: u64,
-}
-
-pub struct Tracker {
+pub struct Confirms {
+    pub tracker: Tracker,
     timeout: Duration,
     experience: Experience,
-    groups: VecDeque<Group>,
-    /// The rows of all groups. Their ids count from `first_row`.
+    /// From the oldest row that is not done. Their ids, which are the tracker's, count from `first_row`.
     rows: VecDeque<Row>,
     first_row: u64,
     /// The ids of rows not yet published on this channel, in order.
@@ -52,12 +44,12 @@ pub struct Tracker {
     suspects_end: u64,
 }
 
-impl Tracker {
+impl Confirms {
     pub fn new(timeout: Duration) -> Self {
         Self {
+            tracker: Tracker::default(),
             timeout,
             experience: Experience::default(),
-            groups: VecDeque::new(),
             rows: VecDeque::new(),
             first_row: 0,
             waiting: VecDeque::new(),
@@ -69,36 +61,20 @@ impl Tracker {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.groups.is_empty()
-    }
-
     pub fn add(&mut self, rows: Vec<Result<Encoded, RowError>>, reporter: Reporter, now: Instant) {
-        let first = self.first_row + self.rows.len() as u64;
-        let mut group = Group {
-            rows: rows.len(),
-            deadline: Some(now + self.timeout),
-            reporter,
-            undone: 0,
-            first,
-        };
+        let first = self.tracker.open_for(reporter, rows.len(), Some(now + self.timeout));
         for (row, id) in rows.into_iter().zip(first..) {
-            self.rows.push_back(match row {
+            match row {
                 Ok(encoded) => {
-                    group.undone += 1;
+                    self.rows.push_back(Row { encoded, ..Row::default() });
                     self.waiting.push_back(id);
-                    Row { encoded, error: None, doubt: None, done: false, reported: false }
                 }
-                Err(error) => Row {
-                    encoded: Encoded::default(),
-                    error: Some(error.into()),
-                    doubt: None,
-                    done: true,
-                    reported: false,
-                },
-            });
+                Err(error) => {
+                    self.rows.push_back(Row::default());
+                    self.finish(id, Some(error));
+                }
+            }
         }
-        self.groups.push_back(group);
     }
 
     /// The next row, if one may be published now.
@@ -133,7 +109,7 @@ impl Tracker {
             .filter_map(|place| Some((place, self.index(self.published[place]?))))
             .filter(|(_, index)| {
                 let row = &self.rows[*index];
-                row.error.is_none() && returned.resembles(&row.encoded)
+                !row.returned && returned.resembles(&row.encoded)
             });
         let first = |matches: fn(&Returned, &Encoded) -> bool| {
             alike.clone().find(|(_, index)| matches(&returned, &self.rows[*index].encoded))
@@ -142,7 +118,9 @@ impl Tracker {
         let Some((place, index)) = same.or_else(|| alike.next()) else { return false };
         self.last_return = self.first_tag + place as u64;
         self.doubt_twins(index, &returned);
-        self.rows[index].error = Some(returned.error.into());
+        self.rows[index].returned = true;
+        // A return needs no confirm to be true.
+        self.tracker.settle(self.first_row + index as u64, RowStatus::Failed(returned.error));
         true
     }
 
@@ -172,7 +150,7 @@ impl Tracker {
             if self.alone {
                 self.experience.accept(&row.encoded.risks);
             }
-            if row.error.is_some() || row.doubt.is_some() {
+            if row.returned || row.doubt.is_some() {
                 self.experience.distrust_route(&row.encoded.risks);
             }
             if self.alone {
@@ -194,7 +172,10 @@ impl Tracker {
     /// The broker closed the channel. Fails the guilty row if it is known, and queues the other
     /// unconfirmed rows for the next channel. Says whether the refusal is a single row's.
     pub fn channel_closed(&mut self, refusal: &Refusal, now: Instant) -> bool {
-        let unconfirmed: Vec<u64> = self.published.drain(..).flatten().collect();
+        let published = std::mem::take(&mut self.published).into_iter().flatten();
+        let (returned, unconfirmed): (Vec<u64>, Vec<u64>) =
+            published.partition(|id| self.rows[self.index(*id)].returned);
+        returned.into_iter().for_each(|id| self.finish(id, None));
         (self.first_tag, self.last_return) = (1, 0);
         if let [id] = unconfirmed[..] {
             let Some(error) =
@@ -208,7 +189,7 @@ impl Tracker {
             self.suspects_end = unconfirmed.last().map_or(0, |id| id + 1);
             for id in unconfirmed.into_iter().rev() {
                 let index = self.index(id);
-                (self.rows[index].error, self.rows[index].doubt) = (None, None);
+                self.rows[index].doubt = None;
                 self.waiting.push_front(id);
             }
         }
@@ -216,49 +197,9 @@ impl Tracker {
         true
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.groups.iter().find_map(|group| group.deadline)
-    }
-
-    /// Reports the groups that are complete, and those whose time is up.
-    pub fn report(&mut self, now: Instant) {
-        while let Some(group) = self.groups.pop_front_if(|group| group.undone == 0) {
-            group.reporter.report(outcome(self.rows.iter_mut().take(group.rows), None));
-            self.rows.drain(..group.rows);
-            self.first_row += group.rows as u64;
-        }
-        for group in &mut self.groups {
-            if group.deadline.take_if(|deadline| *deadline <= now).is_none() {
-                continue;
-            }
-            let timeout = RowError::new(
-                ErrorKind::Timeout,
-                format!(
-                    "no confirm within publish_timeout_secs ({} s); the broker may still deliver it",
-                    self.timeout.as_secs_f64()
-                ),
-            );
-            let first = (group.first - self.first_row) as usize;
-            let known = outcome(self.rows.range_mut(first..first + group.rows), Some(&timeout));
-            let (late_reporter, late) = Receipt::pending();
-            let late = (group.undone > 0).then_some(late);
-            std::mem::replace(&mut group.reporter, late_reporter).report(Outcome { late, ..known });
-        }
-    }
-
-    /// The connection is gone: every outcome known stands, and the rest are unconfirmed.
-    pub fn abandon(&mut self, error: &Error) {
-        for group in self.groups.drain(..) {
-            let known = outcome(self.rows.iter_mut().take(group.rows), None);
-            group.reporter.report(Outcome { error: Some(error.clone()), ..known });
-            self.rows.drain(..group.rows);
-        }
-    }
-
     /// Rows that go one by one are slow but not stuck, so the rows behind them must not time out.
     fn extend_deadlines(&mut self, now: Instant) {
-        let deadlines = self.groups.iter_mut().filter_map(|group| group.deadline.as_mut());
-        deadlines.for_each(|deadline| *deadline = now + self.timeout);
+        self.tracker.postpone(now + self.timeout);
     }
 
     fn index(&self, id: u64) -> usize {
@@ -269,24 +210,10 @@ impl Tracker {
         let index = self.index(id);
         let row = &mut self.rows[index];
         row.done = true;
-        row.error = row.error.take().or(row.doubt.take()).or(error.map(Box::new));
-        let group = self.groups.partition_point(|group| group.first <= id) - 1;
-        self.groups[group].undone -= 1;
-    }
-}
-
-/// What is new about a group's rows. Those not done fail with `timeout`, or else are unconfirmed.
-fn outcome<'a>(rows: impl Iterator<Item = &'a mut Row>, timeout: Option<&RowError>) -> Outcome {
-    let mut outcome = Outcome::default();
-    for (index, row) in rows.enumerate().filter(|(_, row)| !row.reported) {
-        // A return needs no confirm to be true.
-        row.reported = row.done || row.error.is_some();
-        match (&row.error, timeout) {
-            (Some(error), _) => outcome.failed.push((index, RowError::clone(error))),
-            _ if row.done => {}
-            (None, Some(timeout)) => outcome.failed.push((index, timeout.clone())),
-            (None, None) => outcome.unconfirmed.push(index),
+        let error = row.doubt.take().map(|doubt| *doubt).or(error);
+        self.tracker.settle(id, error.map_or(RowStatus::Delivered, RowStatus::Failed));
+        while self.rows.pop_front_if(|row| row.done).is_some() {
+            self.first_row += 1;
         }
     }
-    outcome
 }
