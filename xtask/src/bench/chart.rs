@@ -11,7 +11,7 @@ use crate::cargo;
 
 /// The starts of the titles that are drawn.
 const HEADLINES: [&str; 7] =
-    ["W1 file to queue", "W2", "W3", "W4 file to stream:", "W5", "W6", "W7 CSV"];
+    ["W1 file to queue", "W2", "W3", "W4 file to stream:", "W5", "W6 JSON", "W7 CSV"];
 const WIDTH: usize = 760;
 /// Where the bars start, and the length of the longest.
 const LEFT: usize = 230;

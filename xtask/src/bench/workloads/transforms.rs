@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Result, ensure};
-use faucet_testkit::check_ids;
+use faucet_testkit::{check_ids, duckdb};
 use serde_json::{Value, json};
 
 use crate::bench::{Bench, Contender, PEER, Shape};
 
 const OUTPUT: &str = "out.jsonl";
+const W6_SQL: &str = "SELECT * EXCLUDE (note), 'shop' AS origin FROM input WHERE status <> 'void'";
 
 struct Job {
     steps: Vec<Value>,
@@ -18,6 +19,8 @@ struct Job {
     copies: fn(u64) -> usize,
     /// Whether an output row shows the steps' work.
     is_done: fn(&Value) -> bool,
+    /// The same work for DuckDB, on the table `input`.
+    sql: Option<&'static str>,
 }
 
 fn step(kind: &str, config: Value) -> Value {
@@ -25,7 +28,7 @@ fn step(kind: &str, config: Value) -> Value {
 }
 
 fn job(kind: &str, config: Value, is_done: fn(&Value) -> bool) -> Job {
-    Job { steps: vec![step(kind, config)], nested: true, copies: |_| 1, is_done }
+    Job { steps: vec![step(kind, config)], nested: true, copies: |_| 1, is_done, sql: None }
 }
 
 fn filter() -> Job {
@@ -41,14 +44,22 @@ fn set() -> Job {
     job("set", json!({"values": {"origin": "shop"}}), |row| row["origin"] == "shop")
 }
 
+/// Every row passes, so that the later steps and the writer do their whole work.
+fn w6_job(steps: Vec<Value>) -> Job {
+    let is_done = |row: &Value| row.get("note").is_none() && row["origin"] == "shop";
+    Job { steps, nested: false, copies: |_| 1, is_done, sql: Some(W6_SQL) }
+}
+
 pub async fn w6(bench: &Bench) -> Result<()> {
-    let job = Job {
-        steps: [filter().steps, drop().steps, set().steps].concat(),
-        nested: false,
-        is_done: |row| row.get("note").is_none() && row["origin"] == "shop",
-        ..filter()
-    };
+    let filter = step("filter", json!({"path": "status", "op": "ne", "value": "void"}));
+    let job = w6_job([vec![filter], drop().steps, set().steps].concat());
     compare(bench, "W6 JSON Lines, filter + drop + set", bench.rows(1_000_000), &job).await
+}
+
+pub async fn w6_jq(bench: &Bench) -> Result<()> {
+    let program = r#"select(.status != "void") | del(.note) | .origin = "shop""#;
+    let job = w6_job(vec![step("jq", json!({"program": program}))]);
+    compare(bench, "W6-jq JSON Lines, the same in jq", bench.rows(1_000_000), &job).await
 }
 
 pub async fn each(bench: &Bench) -> Result<()> {
@@ -97,6 +108,14 @@ async fn compare(bench: &Bench, title: &str, rows: u64, job: &Job) -> Result<()>
     }))?;
     let peer_lacks = job.steps.iter().any(|step| step["type"] == "project" || step["type"] == "jq");
     contenders.retain(|contender| contender.name != PEER || !peer_lacks);
+    if let Some(query) = job.sql {
+        let input = input.display().to_string().replace('\'', "''");
+        let sql = format!(
+            "COPY (WITH input AS (FROM read_json('{input}')) {query}) TO '{OUTPUT}' (FORMAT json)"
+        );
+        let command = [duckdb::program()?.into_os_string(), "-c".into(), sql.into()];
+        contenders.push(bench.program("DuckDB", command));
+    }
     let turn = async |contender: &Contender| {
         bench.remove(OUTPUT)?;
         let sample = contender.run().await?;
