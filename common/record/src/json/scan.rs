@@ -89,12 +89,18 @@ impl<'a> Iterator for Members<'a> {
 
 pub(super) fn without_white_space(text: &[u8]) -> Vec<u8> {
     let (mut out, mut stops) = (Vec::with_capacity(text.len()), Stops::default());
-    let mut at = skip_space(text, 0);
-    while let Some(&byte) = text.get(at) {
-        let end =
-            if byte == b'"' { string_end(text, at, &mut stops).min(text.len()) } else { at + 1 };
-        out.extend_from_slice(&text[at..end]);
-        at = skip_space(text, end);
+    let (mut start, mut at) = (0, 0);
+    while let Some(byte) = text.get(at) {
+        match byte {
+            b'"' => at = string_end(text, at, &mut stops),
+            b' ' | b'\t' | b'\n' | b'\r' => {
+                out.extend_from_slice(&text[start..at]);
+                at = skip_space(text, at);
+                start = at;
+            }
+            _ => at += 1,
+        }
     }
+    out.extend_from_slice(&text[start..]);
     out
 }

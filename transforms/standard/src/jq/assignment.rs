@@ -5,7 +5,6 @@
 
 use jaq_core::Native;
 use jaq_core::box_iter::box_once;
-use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::native::{Fun, v};
 use jaq_core::path::{Part, Path};
@@ -48,7 +47,7 @@ fn with_last_key_last(mut value: Val, old_count: usize, last: Option<&Val>) -> V
 /// Rewrites every assignment in `term`. `is_target` says that it is the left side of one.
 pub fn adapt(term: &mut Term<&str>, is_target: bool) {
     use BinaryOp::{Alt, Assign, Comma, Pipe, Update, UpdateAlt, UpdateMath};
-    let plain = |term: &mut Term<&str>| adapt(term, false);
+    let mut plain = |term: &mut Term<&str>| adapt(term, false);
     match term {
         Term::BinOp(left, op, right) => {
             let assigns = matches!(op, Assign | Update | UpdateMath(_) | UpdateAlt);
@@ -70,17 +69,7 @@ pub fn adapt(term: &mut Term<&str>, is_target: bool) {
             definitions.iter_mut().for_each(|definition| plain(&mut definition.body));
             adapt(rest, is_target);
         }
-        Term::Fold(_, source, _, steps) => steps.iter_mut().chain([&mut **source]).for_each(plain),
-        Term::TryCatch(body, catch) => catch.iter_mut().chain([body]).for_each(|term| plain(term)),
-        Term::Obj(fields) => fields.iter_mut().flat_map(|(_, value)| value).for_each(plain),
-        Term::Call(_, arguments) => arguments.iter_mut().for_each(plain),
-        Term::Arr(Some(inner)) | Term::Neg(inner) | Term::Label(_, inner) => plain(inner),
-        Term::Str(_, parts) => parts.iter_mut().for_each(|part| {
-            if let StrPart::Term(inner) = part {
-                plain(inner);
-            }
-        }),
-        _ => {}
+        other => super::dialect::for_each_part(other, &mut plain),
     }
 }
 

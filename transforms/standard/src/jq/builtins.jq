@@ -59,7 +59,7 @@ def jaq_indices($part): indices($part);
 def jaq_reverse: reverse;
 def has($key): jaq_has($key) and ((isarray and $key < 0) | not);
 def in(xs): . as $key | xs | has($key);
-def indices($part): if . != null then jaq_indices($part) end;
+def indices($part): if . != null then with_room_for_each_byte | jaq_indices($part) end;
 def index($part): indices($part)[0];
 def rindex($part): indices($part)[-1];
 def reverse: if . == null then [] else jaq_reverse end;
@@ -68,11 +68,6 @@ def flatten($depth):
   if $depth < 0 then error("flatten depth must not be negative") else [items($depth)] end;
 def flatten: flatten(infinite);
 def map_values(f): .[] |= first(f);
-def from_entries:
-  def key: .key // .Key // .name // .Name | strings // error("an entry's key must be text");
-  def value: if has("value") then .value else .Value end;
-  reduce .[] as $entry ({}; . + ($entry | {(key): value}));
-def with_entries(f): to_entries | map(f) | from_entries;
 def IN(s): . as $x | any(s; . == $x);
 def IN(source; s): any(source | IN(s); .);
 def INDEX(source; f): reduce source as $row ({}; .[$row | f | tostring] = $row);
@@ -97,6 +92,14 @@ def fromstream(events):
     select(.done).value);
 def truncate_stream(events):
   . as $depth | null | events | select(.[0] | length > $depth) | .[0] |= .[$depth:];
+
+# What can give far more than it takes.
+def jaq_explode: explode;
+def jaq_tobytes: tobytes;
+def jaq_sh: @sh;
+def explode: with_room_for_each_byte | jaq_explode;
+def tobytes: unless_vast | jaq_tobytes;
+def @sh: unless_vast | jaq_sh;
 
 # Numbers and dates
 def gamma: lgamma;

@@ -1,15 +1,15 @@
 //! The functions that programs can call: jaq's, less those that are unsafe here or alter records.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeMap;
 
 use faucet_core::json::{Invalid, Json, MAX_DEPTH};
 use jaq_core::load::parse::Def;
 use jaq_core::native::{Filter, Fun, bome, run, unary, v};
-use jaq_core::{RunPtr, ValT};
+use jaq_core::{Native, RunPtr, ValT};
 use jaq_json::{Error, Num, Rc, Val, ValR};
 
 use super::meter::Metered;
-use super::{assignment, regex, value};
+use super::{assignment, memory, regex, value};
 use crate::limits;
 
 /// The pipe puts each number of a range past the meter.
@@ -20,6 +20,8 @@ const AFTER: &str = include_str!("builtins.jq");
 pub fn definitions() -> impl Iterator<Item = Def<&'static str>> {
     let ours = |text| jaq_core::load::parse(text, |parser| parser.defs()).expect("they are valid");
     let jaqs = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
+    let quicker = quicker().map(|(name, ..)| name);
+    let jaqs = jaqs.filter(move |own| !(own.args.is_empty() && quicker.contains(&own.name)));
     ours(BEFORE).into_iter().chain(jaqs).chain(ours(AFTER))
 }
 
@@ -33,13 +35,57 @@ pub fn functions() -> impl Iterator<Item = Fun<Metered>> {
     ];
     // `env` would put the process's passwords within reach of any record's text.
     let jaqs = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
-    jaqs.filter(|(name, ..)| !matches!(*name, "env" | "fromjson"))
+    jaqs.filter(|(name, ..)| !matches!(*name, "env" | "fromjson" | "split"))
         .map(|(name, args, run)| {
             (if name == "range" { "unmetered_range" } else { name }, args, run)
         })
         .chain(ours.map(run::<Metered>))
+        .chain(memory::functions().map(run::<Metered>))
         .chain(regex::functions().map(run::<Metered>))
+        .chain(quicker())
         .chain([assignment::holder()])
+}
+
+/// What jaq defines in its own language, and most programs use often.
+fn quicker() -> [Fun<Metered>; 9] {
+    let empty = Native::<Metered>::new(|_| Box::new(std::iter::empty()))
+        .with_paths(|_| Box::new(std::iter::empty()))
+        .with_update(|call, _| bome(Ok(call.1)));
+    [
+        ("empty", v(0), empty),
+        run::<Metered>(("null", v(0), |_| bome(Ok(Val::Null)))),
+        run::<Metered>(("true", v(0), |_| bome(Ok(Val::Bool(true))))),
+        run::<Metered>(("false", v(0), |_| bome(Ok(Val::Bool(false))))),
+        run::<Metered>(("isnumber", v(0), |call| bome(Ok(matches!(call.1, Val::Num(_)).into())))),
+        run::<Metered>(("isarray", v(0), |call| bome(Ok(matches!(call.1, Val::Arr(_)).into())))),
+        run::<Metered>(("isobject", v(0), |call| bome(Ok(matches!(call.1, Val::Obj(_)).into())))),
+        run::<Metered>(("to_entries", v(0), |call| bome(to_entries(call.1)))),
+        run::<Metered>(("from_entries", v(0), |call| bome(from_entries(call.1)))),
+    ]
+}
+
+fn to_entries(value: Val) -> ValR {
+    let entry = |(key, value)| {
+        Val::from_map([(Val::utf8_str("key"), key), (Val::utf8_str("value"), value)])
+    };
+    value.key_values().map(|pair| entry(pair?)).collect()
+}
+
+fn from_entries(entries: Val) -> ValR {
+    let field = |entry: ValR| {
+        let entry = entry?;
+        let get = |name: &'static str| match &entry {
+            Val::Obj(fields) => fields.get(&Val::utf8_str(name)).cloned(),
+            _ => None,
+        };
+        match ["key", "Key", "name", "Name"].into_iter().filter_map(get).find(Val::as_bool) {
+            Some(key @ (Val::TStr(_) | Val::BStr(_))) => {
+                Ok((key, get("value").or_else(|| get("Value")).unwrap_or_default()))
+            }
+            _ => Err(Error::str("an entry's key must be text")),
+        }
+    };
+    entries.values().map(field).collect::<Result<_, _>>().map(Val::obj)
 }
 
 fn as_json(value: &Val) -> ValR {
@@ -113,16 +159,19 @@ fn without_paths(mut value: Val, paths: Val) -> ValR {
 
 /// Removes all the paths at once, so that each index means the item it meant at the start.
 fn remove(value: &mut Val, paths: &[&[Val]]) -> Result<(), Error> {
-    let (mut gone, mut deeper) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
+    let (mut gone, mut deeper) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (step, rest) in paths.iter().filter_map(|path| path.split_first()) {
         let places = places(value, step)?;
         match (rest, step) {
-            ([], _) => gone.extend(places),
+            ([], _) => {
+                gone.resize(gone.len().max(places.end), false);
+                places.for_each(|place| gone[place] = true);
+            }
             (_, Val::Obj(_)) => return Err(Error::str("del does not reach into a slice")),
             _ => places.for_each(|place| deeper.entry(place).or_default().push(rest)),
         }
     }
-    let mut stays = (0..).map(|place| !gone.contains(&place));
+    let mut stays = (0..).map(|place| gone.get(place) != Some(&true));
     match value {
         _ if gone.is_empty() && deeper.is_empty() => {}
         Val::Arr(items) => {

@@ -1,4 +1,4 @@
-//! Stops a program that loops or recurses without end.
+//! Stops a program that loops, recurses or grows without end.
 //!
 //! jaq has no limits of its own, but it asks for its table of terms each time it evaluates one.
 //! That is where the meter counts, and from where it unwinds.
@@ -11,6 +11,7 @@ use jaq_core::data::HasLut;
 use jaq_core::{DataT, Lut};
 use jaq_json::Val;
 
+use super::memory::Growth;
 use crate::failed;
 
 #[cfg(panic = "abort")]
@@ -37,12 +38,13 @@ pub struct Meter<'a> {
     terms: &'a Lut<Metered>,
     left: Cell<usize>,
     stack_start: usize,
+    growth: Growth,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(terms: &'a Lut<Metered>, record_bytes: usize) -> Self {
         let left = record_bytes.saturating_mul(TERMS_A_BYTE).saturating_add(BASE_TERMS).into();
-        Self { terms, left, stack_start: stack_position() }
+        Self { terms, left, stack_start: stack_position(), growth: Growth::default() }
     }
 }
 
@@ -50,12 +52,13 @@ impl<'a> HasLut<'a, Metered> for &'a Meter<'a> {
     #[inline]
     fn lut(&self) -> &'a Lut<Metered> {
         let Some(left) = self.left.get().checked_sub(1) else {
-            stop("the program does not finish on this record; look for a loop with no end")
+            stop(failed("the program does not finish on this record; look for a loop with no end"))
         };
         self.left.set(left);
         if self.stack_start.abs_diff(stack_position()) > MAX_STACK_BYTES {
-            stop("the program recurses too deeply on this record");
+            stop(failed("the program recurses too deeply on this record"));
         }
+        self.growth.check();
         self.terms
     }
 }
@@ -68,8 +71,8 @@ fn stack_position() -> usize {
 
 /// Unlike a panic this prints nothing, and unlike a jq error no `try` can catch it.
 #[cold]
-fn stop(why: &str) -> ! {
-    resume_unwind(Box::new(failed(why)))
+pub fn stop(why: RowError) -> ! {
+    resume_unwind(Box::new(why))
 }
 
 /// Runs a metered program. A stop, or a panic in jaq, is that row's error.

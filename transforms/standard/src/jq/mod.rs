@@ -3,6 +3,7 @@
 mod assignment;
 mod builtins;
 mod dialect;
+mod memory;
 mod meter;
 mod program;
 mod reads;
@@ -19,6 +20,7 @@ use meter::{Meter, Metered};
 use program::Program;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use value::Unparsed;
 
 use crate::edit::metadata::{ADDRESS, READ_ONLY};
 use crate::{failed, limits};
@@ -53,16 +55,20 @@ impl Transform for Program {
 impl Program {
     fn run(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         let view = record.view();
-        let payload = if self.needs_fields { view.fields() } else { view.json() };
+        // A body that could not be read would only seem to lack any field but `data`.
+        let only_data =
+            self.fields.as_ref().is_some_and(|own| own.iter().all(|name| name == "data"));
+        let payload = if only_data { view.json() } else { view.fields() };
         let payload = Bytes::copy_from_slice(payload?.bytes());
-        let input = value::read(&payload)?;
+        let mut unparsed = Unparsed::default();
+        let input = unparsed.read(&payload, self.fields.as_deref())?;
         let meta = self.uses_meta.then(|| metadata(&view)).transpose()?;
         let meter = Meter::new(&self.filter.lut, payload.len());
         let context = Ctx::<Metered>::new(&meter, Vars::new(meta));
-        let mut bytes = 0;
-        for (earlier, output) in self.filter.id.run((context, input.clone())).enumerate() {
+        let (is_input, mut bytes) = (value::recognizer(&input), 0);
+        for (earlier, output) in self.filter.id.run((context, input)).enumerate() {
             let output = output.map_err(|exception| self.row_error(exception))?;
-            let text = if value::is_same(&output, &input) { None } else { Some(text_of(output)?) };
+            let text = if is_input(&output) { None } else { Some(text_of(output, &unparsed)?) };
             bytes += text.as_ref().map_or(0, Vec::len);
             limits::check_output(earlier + 1, bytes)?;
             let changed = text.filter(|text| *text != payload);
@@ -79,9 +85,9 @@ impl Program {
     }
 }
 
-fn text_of(output: Val) -> Result<Vec<u8>, RowError> {
-    let mut text = Vec::with_capacity(128);
-    value::write(&output, 0, &mut text).inspect_err(|_| value::dispose(output))?;
+fn text_of(output: Val, unparsed: &Unparsed<'_>) -> Result<Vec<u8>, RowError> {
+    let mut text = Vec::with_capacity(256);
+    unparsed.write(&output, &mut text).inspect_err(|_| value::dispose(output))?;
     Ok(text)
 }
 

@@ -8,7 +8,7 @@ use jaq_json::Val;
 use serde::de::IgnoredAny;
 
 use super::meter::Metered;
-use super::{assignment, builtins, dialect, reads};
+use super::{assignment, builtins, dialect, memory, reads};
 
 const MAIN: &str = "whole_program";
 const META: &str = "$meta";
@@ -20,8 +20,8 @@ pub struct Program {
     pub filter: Filter<Metered>,
     pub uses_meta: bool,
     pub uses_time: bool,
-    /// A body that could not be read would only seem to lack what the program looks for.
-    pub needs_fields: bool,
+    /// The only top-level fields that it looks at, if that is certain.
+    pub fields: Option<Vec<String>>,
 }
 
 impl Program {
@@ -32,9 +32,9 @@ impl Program {
             let missing = match compile(source, uses_meta, uses_time)? {
                 Ok(filter) => {
                     let parsed = load::parse(source, |parser| parser.term());
-                    let needs_fields = !parsed.is_some_and(|term| reads::only_data(&term));
+                    let fields = parsed.and_then(|term| reads::named_fields(&term));
                     let source = source.to_owned();
-                    return Ok(Self { source, filter, uses_meta, uses_time, needs_fields });
+                    return Ok(Self { source, filter, uses_meta, uses_time, fields });
                 }
                 Err(missing) => missing,
             };
@@ -48,6 +48,9 @@ impl Program {
 
     /// The error's text. The values that jaq quotes in its own errors are given by kind only.
     pub fn explain(&self, error: jaq_json::Error) -> String {
+        if memory::is_vast(&error) {
+            return memory::too_large().message;
+        }
         let text = match error.into_val() {
             Val::TStr(text) => String::from_utf8_lossy(&text).into_owned(),
             other => other.to_string(),
@@ -83,6 +86,7 @@ fn compile(source: &str, meta: bool, time: bool) -> Result<Result<Filter<Metered
     // The loader takes a parsed term only as a definition.
     let mut definitions: Vec<Def<&str>> = builtins::definitions().collect();
     definitions.push(Def { name: MAIN, args: Vec::new(), body });
+    definitions.iter_mut().for_each(|definition| memory::adapt(&mut definition.body));
     let arena = Arena::default();
     let modules = Loader::new(definitions).load(&arena, File { code: MAIN, path: () });
     let modules = modules.expect("a name is a valid program");

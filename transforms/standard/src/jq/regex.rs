@@ -11,10 +11,14 @@ use jaq_core::native::{Filter, bome, v};
 use jaq_core::{Cv, RunPtr};
 use jaq_json::{Error, Val, ValR};
 
+use super::memory::ensure_room;
 use super::meter::Metered;
 
 /// A program may take its patterns from records, so only the latest are kept.
 const MOST_KEPT: usize = 32;
+
+/// About what `match` holds for each group of each match.
+const GROUP_BYTES: usize = 512;
 
 thread_local! {
     static COMPILED: RefCell<Vec<Rc<Pattern>>> = const { RefCell::new(Vec::new()) };
@@ -93,6 +97,7 @@ impl Search {
         let mut found = Vec::new();
         for captures in self.pattern.regex.captures_iter(text(&self.input)?) {
             let captures = captures.map_err(Error::str)?;
+            ensure_room(found.len(), captures.len() * GROUP_BYTES);
             let mut spans = captures.iter().map(|group| group.map(|group| group.range()));
             let whole = spans.next().flatten().unwrap_or_default();
             if !(whole.is_empty() && self.pattern.skips_empty) {

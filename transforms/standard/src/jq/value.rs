@@ -1,6 +1,5 @@
 //! Between JSON text and jq's values, which can also be NaN, raw bytes or keyed by anything.
 
-use std::borrow::Cow;
 use std::io::Write;
 
 use bytes::Bytes;
@@ -8,7 +7,8 @@ use faucet_core::RowError;
 use faucet_core::json::{self, Composer, Json, Kind, MAX_DEPTH};
 use jaq_json::{Map, Num, Rc, Val};
 
-use crate::keys::name_of;
+use super::memory::{MAX_BYTES, TEXT_BYTES, VALUE_BYTES, too_large};
+use crate::keys::unquoted;
 use crate::{failed, limits};
 
 /// A longer integer stays as its digits, because parsing one takes quadratic time.
@@ -16,33 +16,113 @@ const MAX_INTEGER_DIGITS: usize = 1000;
 
 /// Reads valid JSON. Strings share the memory of `text`.
 pub fn read(text: &Bytes) -> Result<Val, RowError> {
-    read_part(Json::trusted(text), text)
+    Reader { whole: text, room: MAX_BYTES }.read(Json::trusted(text))
 }
 
-fn read_part(value: Json<'_>, whole: &Bytes) -> Result<Val, RowError> {
-    Ok(match value.kind() {
-        Kind::Null => Val::Null,
-        Kind::Bool => Val::Bool(value.bytes() == b"true"),
-        Kind::Number => Val::Num(number(&String::from_utf8_lossy(value.bytes()))),
-        Kind::String => Val::utf8_str(match name_of(value) {
-            Cow::Owned(text) => text.into(),
-            Cow::Borrowed(text) if !text.contains(&b'\\') => whole.slice_ref(text),
-            Cow::Borrowed(_) => {
-                return Err(failed("the record holds text that is not valid Unicode"));
+/// The fields that a program does not look at, which pass through it as text.
+#[derive(Default)]
+pub struct Unparsed<'a> {
+    /// Runs of neighbouring fields. In the record, each is one field whose key is its index here.
+    runs: Vec<&'a [u8]>,
+    /// The value of those fields. It is known by its address, so no program can make one.
+    mark: Rc<Vec<Val>>,
+    may_have_space: bool,
+}
+
+impl<'a> Unparsed<'a> {
+    /// As [`read`], but of an object only the fields with these `names`, if there are any.
+    pub fn read(&mut self, text: &'a Bytes, names: Option<&[String]>) -> Result<Val, RowError> {
+        let (Some(names), Some(b'{')) = (names, text.first()) else { return read(text) };
+        let mut reader = Reader { whole: text, room: MAX_BYTES };
+        let mut fields = Map::with_capacity_and_hasher(7, Default::default());
+        let has_escape = memchr::memchr(b'\\', text).is_some();
+        let offset = |part: Json<'_>| part.bytes().as_ptr().addr() - text.as_ptr().addr();
+        let (mut run_start, mut end) = (None, 0);
+        for (key, value) in Json::trusted(text).members() {
+            let (start, earlier_end) = (offset(key), end);
+            end = offset(value) + value.bytes().len();
+            // jq writes escapes in its own way.
+            if names.iter().any(|name| name.as_bytes() == unquoted(key))
+                || (has_escape && text[start..end].contains(&b'\\'))
+            {
+                fields.insert(reader.read(key)?, reader.read(value)?);
+                run_start = None;
+                continue;
             }
-        }),
-        Kind::Array => {
-            value.elements().map(|item| read_part(item, whole)).collect::<Result<_, _>>()?
-        }
-        Kind::Object => {
-            let members: Vec<_> = value.members().collect();
-            let mut fields = Map::with_capacity_and_hasher(members.len(), Default::default());
-            for (key, value) in members {
-                fields.insert(read_part(key, whole)?, read_part(value, whole)?);
+            self.may_have_space |= start > earlier_end + 1
+                || offset(value) > start + key.bytes().len() + 1
+                || matches!(value.kind(), Kind::Array | Kind::Object);
+            match run_start {
+                Some(_) => _ = self.runs.pop(),
+                None => _ = fields.insert(self.runs.len().into(), Val::Arr(Rc::clone(&self.mark))),
             }
-            Val::obj(fields)
+            self.runs.push(&text[*run_start.get_or_insert(start)..end]);
         }
-    })
+        Ok(Val::obj(fields))
+    }
+
+    /// Appends a program's output.
+    pub fn write(&self, output: &Val, out: &mut Vec<u8>) -> Result<(), RowError> {
+        let Val::Obj(fields) = output else { return write(output, 0, out) };
+        let mut object = Composer::object(out);
+        for field in fields.iter() {
+            match field {
+                (Val::Num(Num::Int(at)), Val::Arr(mark)) if Rc::ptr_eq(mark, &self.mark) => {
+                    let run = self.runs[at.cast_unsigned()];
+                    match self.may_have_space {
+                        true => object.item().extend(Json::trusted(run).compact()),
+                        false => object.item().extend_from_slice(run),
+                    }
+                }
+                (key, value) => write(value, 1, object.field(text_of(key)?))?,
+            }
+        }
+        object.end();
+        Ok(())
+    }
+}
+
+struct Reader<'a> {
+    whole: &'a Bytes,
+    /// The memory that the rest of the values may take.
+    room: usize,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, value: Json<'_>) -> Result<Val, RowError> {
+        let kind = value.kind();
+        let own = match kind {
+            Kind::Null | Kind::Bool => 0,
+            Kind::Number | Kind::String => TEXT_BYTES,
+            Kind::Array => 6 * VALUE_BYTES,
+            Kind::Object => 16 * VALUE_BYTES,
+        };
+        self.room = self.room.checked_sub(VALUE_BYTES + own).ok_or_else(too_large)?;
+        Ok(match kind {
+            Kind::Null => Val::Null,
+            Kind::Bool => Val::Bool(value.bytes() == b"true"),
+            Kind::Number => Val::Num(number(&String::from_utf8_lossy(value.bytes()))),
+            Kind::String => Val::utf8_str(match unquoted(value) {
+                text if memchr::memchr(b'\\', text).is_none() => self.whole.slice_ref(text),
+                _ => match value.as_str() {
+                    Some(text) => text.into_owned().into(),
+                    None => return Err(failed("the record holds text that is not valid Unicode")),
+                },
+            }),
+            Kind::Array => {
+                value.elements().map(|item| self.read(item)).collect::<Result<_, _>>()?
+            }
+            Kind::Object => {
+                // A guess at the count of fields saves a scan, and most of the growing.
+                let guess = (value.bytes().len() / 16).min(14);
+                let mut fields = Map::with_capacity_and_hasher(guess, Default::default());
+                for (key, value) in value.members() {
+                    fields.insert(self.read(key)?, self.read(value)?);
+                }
+                Val::obj(fields)
+            }
+        })
+    }
 }
 
 /// Any number but a plain integer keeps its digits until arithmetic needs its value.
@@ -105,11 +185,17 @@ fn write_number(number: &Num, out: &mut Vec<u8>) -> Result<(), RowError> {
     Ok(())
 }
 
-/// Whether the program handed back its very input.
-pub fn is_same(a: &Val, b: &Val) -> bool {
-    match (a, b) {
-        (Val::Arr(a), Val::Arr(b)) => Rc::ptr_eq(a, b),
-        (Val::Obj(a), Val::Obj(b)) => Rc::ptr_eq(a, b),
+/// Tells whether a program handed back this very value. A clone would do too, but then each change
+/// would have to copy the value.
+pub fn recognizer(value: &Val) -> impl Fn(&Val) -> bool + use<> {
+    let (array, object) = match value {
+        Val::Arr(items) => (Some(Rc::downgrade(items)), None),
+        Val::Obj(fields) => (None, Some(Rc::downgrade(fields))),
+        _ => (None, None),
+    };
+    move |other| match (other, &array, &object) {
+        (Val::Arr(items), Some(own), _) => own.as_ptr() == Rc::as_ptr(items),
+        (Val::Obj(fields), _, Some(own)) => own.as_ptr() == Rc::as_ptr(fields),
         _ => false,
     }
 }

@@ -105,7 +105,7 @@ fn very_deep_json_is_refused() {
 fn runaway_program_is_one_row_error() {
     assert_says(&jq("try (def f: 1 + f; f) catch 0").error("1"), "recurses too deeply");
     assert_says(&jq("last(range(1e18))").error("1"), "does not finish");
-    assert_says(&jq("repeat(.)").error("{}"), "past 256 MiB");
+    assert_says(&jq("repeat(.)").error("{}"), "256 MiB");
 }
 
 #[test]
@@ -146,4 +146,58 @@ fn program_that_reads_the_clock_is_not_repeatable() {
     let is_repeatable = |program: &str| config("jq", &json!({"program": program})).is_repeatable();
     assert!(is_repeatable("{now: .now, meta: $meta}"));
     assert!(!is_repeatable(".at = \"\\(now | todate)\""));
+}
+
+#[test]
+fn fields_that_a_program_does_not_name_pass_through_as_if_it_had_read_them() {
+    let inputs = [
+        r#"{"x":1.10,"y":"a b","a":1,"z":-0,"b":{"c":2},"w":null}"#,
+        r#"{ "x": [1, {"k": "a b"}], "\u0061": 2, "y": "\u00e9", "z" : 1 }"#,
+        r#"{"x":1, "y":2}"#,
+        "{}",
+        "[1]",
+    ];
+    for program in [
+        "del(.a)",
+        "del(.a) | .a = 5 | .new = .b",
+        ".a |= empty | .b.c += 1",
+        "select(has(\"a\")) | ., {a}",
+        "if .a then del(.b.c) else .x = 0 end",
+        ".a = 1, {(0): []}",
+    ] {
+        // A definition keeps the fields that a program names from being known.
+        let whole = jq(&format!("def f: .; {program}"));
+        for input in inputs {
+            assert_eq!(jq(program).outputs(input), whole.outputs(input), "{program} on {input}");
+        }
+    }
+}
+
+#[test]
+fn operation_that_makes_a_vast_value_of_a_small_record_is_a_row_error() {
+    for program in [
+        r#""x" * .n"#,
+        r#"try (.n * "x") catch 0"#,
+        ".s *= .n",
+        r#". as {("x" * .n): $a} | $a"#,
+        r#""x" * 20000000 | explode"#,
+        r#""x" * 20000000 | indices("x")"#,
+        r#""x" * 6000000 | split("x")"#,
+        r#"("x" * 6000000) / "x""#,
+        r#""x" * 100000 | [match("x" + "()" * 20; "g")]"#,
+    ] {
+        assert_says(&jq(program).error(r#"{"n":5000000000,"s":"x"}"#), "more than 256 MiB");
+    }
+    assert_says(&jq("reduce range(64) as $n (2; . * .)").error("1"), "300,000 digits");
+    assert_eq!(
+        jq(".s *= (2, 3) | .n /= 2").on(r#"{"n":4,"s":"x"}"#),
+        "{\"n\":2,\"s\":\"xx\"}\n{\"n\":2,\"s\":\"xxx\"}"
+    );
+}
+
+#[test]
+fn record_too_large_to_parse_is_a_row_error_unless_the_program_leaves_its_bulk_alone() {
+    let input = format!(r#"{{"id":1,"v":[{}{{}}]}}"#, "{},".repeat(1_100_000));
+    assert_says(&jq(".v | length").error(&input), "more than 256 MiB");
+    assert_eq!(jq("{id}").on(&input), r#"{"id":1}"#);
 }
