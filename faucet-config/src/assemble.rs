@@ -283,6 +283,15 @@ fn condition(when: &At<'_>) -> String {
     if let Kind::Scalar(_) = when.node.kind {
         return words(when);
     }
+    let inner = |at: &At<'_>| format!("({})", condition(at));
+    for (key, word) in [("all", " and "), ("any", " or ")] {
+        if let Some(list) = when.get(key) {
+            return list.items().iter().map(inner).collect::<Vec<_>>().join(word);
+        }
+    }
+    if let Some(not) = when.get("not") {
+        return format!("not {}", inner(&not));
+    }
     let parts = ["path", "op", "value"].iter().filter_map(|key| when.get(key));
     parts.map(|part| words(&part)).collect::<Vec<_>>().join(" ")
 }

@@ -170,6 +170,7 @@ fn read_map(at: &At<'_>, schema: &Value, findings: &mut Findings) -> Value {
     for (name, entry) in at.entries() {
         let field = schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
         if *field != false {
+            let field = &*schema::unfolded(field, schema);
             fields.insert(name.to_owned(), read(&entry, field, findings));
             after_secret = alternatives(field).iter().any(|choice| choice["writeOnly"] == true);
         } else if after_secret && entry.text() == Some("") {

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use crate::record::Editor;
 use crate::{Check, Error, Record, Result, RowError, Secret, StatefulConfig, Timestamps};
 
 /// It runs on a pool of threads, on several records at once and in no order, so it may block but
@@ -10,6 +11,11 @@ pub trait Transform: Send + Sync {
     /// Pushes any number of records for one; none means that it was filtered. On an error the
     /// engine discards what was pushed and handles `record` as one failed row.
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError>;
+
+    /// The step in a form that shares one scan and one write of a record with its neighbours.
+    fn editor(&self) -> Option<&dyn Editor> {
+        None
+    }
 
     /// What a record has shown to be wrong with the step's own settings. The engine asks after each
     /// run of records. It then ends the run, and those records stay at their source.

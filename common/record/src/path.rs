@@ -14,6 +14,10 @@ use crate::codec::undecodable;
 use crate::json::{Json, Kind};
 use crate::record::{Decoded, Form, Header, Table, View};
 
+/// The first keys of objects that wrap bytes: MessagePack's binary and extension, and Protobuf's
+/// `Any`.
+pub const WRAPPER_KEYS: [&str; 3] = ["$bin", "$ext", "type_url"];
+
 /// A path: `a.b[0]`, `$.a.b`, `/a/b`, or `@routing_key` for metadata.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
@@ -63,10 +67,35 @@ pub fn is_variant(a: &[u8], b: &[u8]) -> bool {
     fn folded(name: &str) -> impl Iterator<Item = char> {
         name.trim().chars().flat_map(char::to_lowercase)
     }
+    if start_apart(a, b) {
+        return false;
+    }
     if a.is_ascii() && b.is_ascii() {
         return a.trim_ascii().eq_ignore_ascii_case(b.trim_ascii());
     }
     matches!((str::from_utf8(a), str::from_utf8(b)), (Ok(a), Ok(b)) if folded(a).eq(folded(b)))
+}
+
+/// Whether two names differ at most in case and in the `_` or `-` between their words, as the two
+/// names of a Protobuf field do.
+#[inline]
+pub fn is_alike(a: &[u8], b: &[u8]) -> bool {
+    fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
+        let is_kept = |(at, byte): &(usize, &u8)| *at == 0 || !matches!(byte, b'_' | b'-');
+        name.trim_ascii()
+            .iter()
+            .enumerate()
+            .filter(is_kept)
+            .map(|(_, own)| own.to_ascii_lowercase())
+    }
+    !start_apart(a, b)
+        && (letters(a).eq(letters(b)) || (!(a.is_ascii() && b.is_ascii()) && is_variant(a, b)))
+}
+
+/// Tells most names apart by their first bytes.
+#[inline(always)]
+fn start_apart(a: &[u8], b: &[u8]) -> bool {
+    matches!((a, b), ([a @ b'!'..=b'~', ..], [b @ b'!'..=b'~', ..]) if !a.eq_ignore_ascii_case(b))
 }
 
 /// The key and value of an object's one field whose name is a variant of `name`.

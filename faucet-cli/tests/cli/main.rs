@@ -9,6 +9,7 @@ mod rehearse;
 mod repository;
 mod run;
 mod snippets;
+mod steps;
 
 use faucet_testkit::Faucet;
 

@@ -45,6 +45,12 @@ fn define<T: ?Sized>(role: &str, known: &[Descriptor<T>], definitions: &mut Map<
         let chosen =
             json!({"properties": {"type": {"const": descriptor.name}}, "required": ["type"]});
         cases.push(json!({"if": chosen, "then": then}));
+        let link_to_itself = |part: &mut Schema| {
+            if let Some(target) = part.get_mut("$ref") {
+                *target = format!("#/$defs/{name}").into();
+            }
+        };
+        let schema = transformed(schema, link_to_itself);
         definitions.insert(name, schema);
     }
     definitions.insert(role.to_owned(), json!({"allOf": cases}));

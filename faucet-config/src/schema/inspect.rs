@@ -1,6 +1,8 @@
 //! Questions about a schema made by [`super::closed`].
 
-use serde_json::Value;
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
@@ -30,6 +32,14 @@ pub fn properties(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
 
 pub fn required(schema: &Value) -> Vec<&str> {
     list(&schema["required"]).filter_map(Value::as_str).collect()
+}
+
+/// A field that holds one or more of the map that it is in, with that map's schema filled in.
+pub fn unfolded<'a>(field: &'a Value, map: &'a Value) -> Cow<'a, Value> {
+    if field["items"]["$ref"] == "#" {
+        return Cow::Owned(json!({"type": "array", "items": map}));
+    }
+    Cow::Borrowed(if alternatives(field)[0]["$ref"] == "#" { map } else { field })
 }
 
 /// Whether any value fits.

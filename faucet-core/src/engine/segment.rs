@@ -6,6 +6,7 @@ use metrics::Counter;
 
 use crate::claim::{Claimed, RowClaim};
 use crate::dead_letter::{Place, Stage};
+use crate::record::{Drafter, Editor};
 use crate::{Error, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, Transform};
 
 /// Where a row can fail before it reaches a sink. The numbers are indexes of outputs and steps.
@@ -98,6 +99,9 @@ pub struct Pass<'s> {
     pub routed: Routed,
     /// Those of the shared steps, and then for each branch those of its `when` and its steps.
     tallies: Vec<Tally>,
+    /// For each step, in the same order, the editors of the unbroken run that starts with it.
+    editors: Vec<Vec<&'s dyn Editor>>,
+    drafter: Drafter,
     current: Vec<Record>,
     branching: Vec<Record>,
     next: Vec<Record>,
@@ -140,6 +144,11 @@ impl Segment {
         self.all_steps().find_map(|step| Some(step.transform.mistake()?.at(&step.node)))
     }
 
+    fn editors(&self) -> Vec<Vec<&dyn Editor>> {
+        let all: Vec<_> = self.all_steps().map(|step| step.transform.editor()).collect();
+        (0..all.len()).map(|first| all[first..].iter().map_while(|own| *own).collect()).collect()
+    }
+
     fn all_steps(&self) -> impl Iterator<Item = &Arc<PureStep>> {
         let own =
             self.branches.iter().flat_map(|branch| branch.test().into_iter().chain(&branch.steps));
@@ -162,6 +171,8 @@ impl<'s> Pass<'s> {
             decodes,
             routed: Routed { branches, claims: Vec::with_capacity(rows), ..Routed::default() },
             tallies: vec![Tally::default(); segment.all_steps().count()],
+            editors: segment.editors(),
+            drafter: Drafter::default(),
             current: Vec::new(),
             branching: Vec::new(),
             next: Vec::new(),
@@ -206,6 +217,48 @@ impl<'s> Pass<'s> {
     /// Replaces `records` with what the steps make of them. `tally` is the index of the first's.
     #[inline]
     fn apply(
+        &mut self,
+        mut steps: &[Arc<PureStep>],
+        mut tally: usize,
+        records: &mut Vec<Record>,
+        claim: RowClaim,
+    ) {
+        while !steps.is_empty() {
+            let editors = &self.editors[tally][..self.editors[tally].len().min(steps.len())];
+            let run;
+            (run, steps) = steps.split_at(editors.len().max(1));
+            // The records before the first undecided one are done. It and the rest go step by step.
+            let mut undecided = if editors.is_empty() { records.len() } else { 0 };
+            if undecided == 0 {
+                records.retain_mut(|record| {
+                    let passed = (undecided == 0).then(|| self.drafter.run(record, editors));
+                    let Some(Ok(passed)) = passed else {
+                        undecided += 1;
+                        return true;
+                    };
+                    for (step, [taken, given]) in
+                        self.tallies[tally..][..run.len()].iter_mut().enumerate()
+                    {
+                        *taken += u64::from(step <= passed);
+                        *given += u64::from(step < passed);
+                    }
+                    self.routed.filtered += usize::from(passed < run.len());
+                    passed == run.len()
+                });
+            }
+            if undecided == records.len() {
+                self.apply_each(run, tally, records, claim);
+            } else if undecided > 0 {
+                let mut rest = records.split_off(records.len() - undecided);
+                self.apply_each(run, tally, &mut rest, claim);
+                records.append(&mut rest);
+            }
+            tally += run.len();
+        }
+    }
+
+    #[inline]
+    fn apply_each(
         &mut self,
         steps: &[Arc<PureStep>],
         tally: usize,

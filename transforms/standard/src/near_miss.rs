@@ -1,39 +1,48 @@
 //! Finds what a path that matches nothing was probably meant to be.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use faucet_core::Path;
 use faucet_core::json::{Json, Kind};
 use faucet_core::path::{Segment, is_variant};
-use faucet_core::record::{Form, Header, Properties, View};
+use faucet_core::record::{Form, Header, Position, Properties, View};
 
 use crate::edit::is_metadata;
 use crate::edit::metadata::{ADDRESS, READ_ONLY};
 
 /// The records of one file share their keys, so a sample finds the fault at little cost.
-const SAMPLE_EVERY: usize = 4096;
+const SAMPLE_EVERY: u64 = 4093;
 
 /// Warns once of a misspelled field. A missing one is no error to most steps, which would
 /// otherwise do nothing and say nothing.
 #[derive(Debug, Default)]
 pub struct NearMiss {
-    records: AtomicUsize,
+    has_looked: AtomicBool,
     warned: AtomicBool,
 }
 
 impl NearMiss {
+    /// Sampling by position needs no counter, which threads would contend for.
+    #[inline]
+    pub fn is_due(&self, position: &Position) -> bool {
+        (!self.has_looked.load(Relaxed) || position.at.is_multiple_of(SAMPLE_EVERY))
+            && !self.warned.load(Relaxed)
+    }
+
     #[inline]
     pub fn watch(&self, paths: &[Path], view: &View<'_>) {
-        if self.records.fetch_add(1, Relaxed).is_multiple_of(SAMPLE_EVERY)
-            && !self.warned.load(Relaxed)
-            && let Ok(payload) = view.json()
+        if !self.is_due(&view.record().position) {
+            return;
+        }
+        self.has_looked.store(true, Relaxed);
+        if let Ok(payload) = view.json()
             && let Some((path, meant)) = paths.iter().find_map(|path| {
                 let segments = path.segments().filter(|_| path.find_in(payload).is_none())?;
                 let meant = corrected(segments, payload).filter(|meant| !meant.contains("[0]"))?;
                 paths.iter().all(|own| own.as_str() != meant).then_some((path, meant))
             })
+            && !self.warned.swap(true, Relaxed)
         {
-            self.warned.store(true, Relaxed);
             tracing::warn!(
                 "{}: a step names the field \"{path}\", which this record lacks; did you mean \"{meant}\"?",
                 view.record().position
@@ -176,7 +185,7 @@ fn is_near(a: &str, b: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use faucet_core::Record;
-    use faucet_core::record::{Message, Position};
+    use faucet_core::record::Message;
 
     use super::*;
 

@@ -2,12 +2,13 @@
 
 use faucet_core::json::Json;
 use faucet_core::path::{Found, Segment};
+use faucet_core::record::{Draft, Editor, Undecided};
 use faucet_core::{Check, Path, Record, RowError, Timestamps, Transform};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::edit::{Edit, Fields, Value, is_query, parse_paths};
+use crate::edit::{Edit, Fields, Value, is_query, overlap, parse_paths};
 use crate::failed;
 
 /// Renames or moves fields. None is ever overwritten: a name that is taken is a row error.
@@ -34,13 +35,11 @@ impl RenameFieldConfig {
                 check.error("fields", format!("\"{path}\" is not one field; use jq for that"));
             }
         }
-        let overlap = |a: &Path, b: &Path| match a.segments().zip(b.segments()) {
-            Some((a, b)) => a.starts_with(b) || b.starts_with(a),
-            None => a.as_str() == b.as_str(),
-        };
         let pairs = (0..new.len()).flat_map(|later| (0..later).map(move |first| (first, later)));
         Some(Rename {
-            rivals: pairs.filter(|&(first, later)| overlap(&new[first], &new[later])).collect(),
+            rivals: pairs
+                .filter(|&(first, later)| overlap(&new[first], &new[later], <[u8]>::eq))
+                .collect(),
             old: Fields::to_change(old, "fields", check),
             new: Fields::to_fill(Some(new).filter(|new| !new.is_empty())?, "fields", check),
         })
@@ -75,19 +74,50 @@ impl Transform for Rename {
         });
         Ok(())
     }
+
+    fn editor(&self) -> Option<&dyn Editor> {
+        // All happen at once, which is one after another only if no new path meets an old one.
+        let is_new = |new: &Path| !self.old.paths().iter().any(|old| overlap(old, new, <[u8]>::eq));
+        (self.old.suit_a_draft() && self.new.suit_a_draft() && self.new.paths().iter().all(is_new))
+            .then_some(self)
+    }
+}
+
+impl Editor for Rename {
+    fn edit(&self, draft: &mut Draft<'_>) -> Result<bool, Undecided> {
+        for (entry, (old, new)) in self.old.paths().iter().zip(self.new.paths()).enumerate() {
+            let Some(spot) = self.old.find(entry, draft)? else { continue };
+            if let Some(name) = old.segments().and_then(|old| new_name(old, new)) {
+                draft.rename(spot, name)?;
+                draft.find(new)?;
+                continue;
+            }
+            let value = draft.value(spot)?;
+            draft.remove(spot);
+            if draft.find(new)?.is_some() {
+                return Err(Undecided);
+            }
+            draft.put(new, value)?;
+        }
+        Ok(true)
+    }
+}
+
+/// The new key, if the field stays in the object that holds it.
+fn new_name<'p>(old: &[Segment], new: &'p Path) -> Option<&'p str> {
+    match (old.split_last()?, new.segments()?.split_last()?) {
+        ((Segment::Key(_), from), (Segment::Key(name), to)) if from == to => Some(name),
+        _ => None,
+    }
 }
 
 impl Rename {
-    /// The new key, if the field stays in the object that holds it.
     fn name_in_place(&self, entry: usize, payload: Json<'_>) -> Option<&str> {
         let path = &self.old.paths()[entry];
         let old = path.resolve(payload)?;
         // The record may spell the object's name otherwise than both paths do.
         let named = path.segments().filter(|named| named.len() == old.len()).unwrap_or(&old);
-        match (named.split_last()?, self.new.paths()[entry].segments()?.split_last()?) {
-            ((Segment::Key(_), from), (Segment::Key(name), to)) if from == to => Some(name),
-            _ => None,
-        }
+        new_name(named, &self.new.paths()[entry])
     }
 
     fn check_collisions(

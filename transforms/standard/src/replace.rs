@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use faucet_core::json::Json;
 use faucet_core::path::Found;
+use faucet_core::record::{Draft, Editor, Undecided};
 use faucet_core::{Check, Path, Record, RowError, Transform};
 
 use crate::edit::{Edit, Fields, Hidden, Value};
@@ -48,6 +49,14 @@ impl<C: Convert> Replace<C> {
         Self { targets, converter }
     }
 
+    fn in_place(&self) -> Option<&Fields> {
+        match &self.targets {
+            Targets::InPlace(fields) => Some(fields),
+            Targets::Hidden(hidden) => Some(&hidden.plain),
+            Targets::Into { .. } => None,
+        }
+    }
+
     fn convert(
         &self,
         fields: &Fields,
@@ -79,5 +88,26 @@ impl<C: Convert> Transform for Replace<C> {
             }
         });
         Ok(())
+    }
+
+    fn editor(&self) -> Option<&dyn Editor> {
+        self.in_place().is_some_and(Fields::suit_a_draft).then_some(self)
+    }
+}
+
+impl<C: Convert> Editor for Replace<C> {
+    fn edit(&self, draft: &mut Draft<'_>) -> Result<bool, Undecided> {
+        let fields = self.in_place().ok_or(Undecided)?;
+        for (field, path) in fields.paths().iter().enumerate() {
+            let Some(spot) = fields.find(field, draft)? else { continue };
+            let old = draft.value(spot)?;
+            if let Some(new) =
+                self.converter.convert(field, draft.json(old)).map_err(|_| Undecided)?
+            {
+                let new = draft.add(&new)?;
+                draft.replace(path, spot, new)?;
+            }
+        }
+        Ok(true)
     }
 }

@@ -1,6 +1,7 @@
 //! `select` and `drop`: keep some fields, or all but some.
 
 use faucet_core::json::Kind;
+use faucet_core::record::{Draft, Editor, Undecided};
 use faucet_core::{Check, Path, Record, RowError, Transform};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -60,6 +61,18 @@ impl Transform for Select {
         });
         Ok(())
     }
+
+    fn editor(&self) -> Option<&dyn Editor> {
+        self.fields.suit_a_draft().then_some(self)
+    }
+}
+
+impl Editor for Select {
+    fn edit(&self, draft: &mut Draft<'_>) -> Result<bool, Undecided> {
+        let found = draft.select(self.fields.paths())?;
+        self.fields.watch_draft(found == self.fields.paths().len(), draft)?;
+        Ok(true)
+    }
 }
 
 /// Removes fields, headers and properties.
@@ -86,5 +99,20 @@ impl Transform for DropFields {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
         out.push(self.0.fields_of(record).update(&record.view(), |_, _| Ok(Edit::Remove))?);
         Ok(())
+    }
+
+    fn editor(&self) -> Option<&dyn Editor> {
+        self.0.plain.suit_a_draft().then_some(self)
+    }
+}
+
+impl Editor for DropFields {
+    fn edit(&self, draft: &mut Draft<'_>) -> Result<bool, Undecided> {
+        for path in 0..self.0.plain.paths().len() {
+            if let Some(spot) = self.0.plain.find(path, draft)? {
+                draft.remove(spot);
+            }
+        }
+        Ok(true)
     }
 }

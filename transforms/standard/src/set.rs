@@ -1,15 +1,15 @@
 //! `set`: gives fields and metadata a value.
 
 use faucet_core::path::Found;
-use faucet_core::record::{Message, View};
+use faucet_core::record::{Draft, Editor, Message, Undecided, View};
 use faucet_core::template::ValueTemplate;
-use faucet_core::{Check, ErrorKind, Record, RowError, Timestamps, Transform};
+use faucet_core::{Check, ErrorKind, Path, Record, RowError, Timestamps, Transform};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::edit::metadata::Slot;
-use crate::edit::{Fields, Value, parse_paths};
+use crate::edit::{Fields, Value, overlap, parse_paths};
 
 /// Sets fields, headers and properties to constants or templates.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -49,9 +49,7 @@ transform_config!(
         for (target, value) in &self.values {
             let Ok(target) = target.parse() else { continue };
             timestamps.remove(&target);
-            if let ValueTemplate::Text(text) = value
-                && let Some(path) = text.as_lone_path()
-            {
+            if let Some(path) = lone_path(value) {
                 timestamps.copy(&before, path, &target);
             }
         }
@@ -64,14 +62,45 @@ impl Transform for Set {
         out.push(self.targets.put(&view, |target| render(&self.values[target], &view).map(Some))?);
         Ok(())
     }
+
+    fn editor(&self) -> Option<&dyn Editor> {
+        // Values are read from the record as it entered, so none may be read after it is set.
+        let is_unset = |path: &Path| {
+            Draft::takes(path)
+                && !self.targets.paths().iter().any(|own| overlap(own, path, <[u8]>::eq))
+        };
+        let suits = |value: &ValueTemplate| {
+            value.as_constant().is_some() || lone_path(value).is_some_and(is_unset)
+        };
+        (self.targets.suit_a_draft() && self.values.iter().all(suits)).then_some(self)
+    }
+}
+
+impl Editor for Set {
+    fn edit(&self, draft: &mut Draft<'_>) -> Result<bool, Undecided> {
+        for (target, value) in self.targets.paths().iter().zip(&self.values) {
+            let value = match value.as_constant() {
+                Some(constant) => draft.add(constant.bytes())?,
+                None => {
+                    let spot = draft.find(lone_path(value).ok_or(Undecided)?)?;
+                    draft.value(spot.ok_or(Undecided)?)?
+                }
+            };
+            draft.put(target, value)?;
+        }
+        Ok(true)
+    }
+}
+
+fn lone_path(template: &ValueTemplate) -> Option<&Path> {
+    if let ValueTemplate::Text(text) = template { text.as_lone_path() } else { None }
 }
 
 fn render<'a>(template: &'a ValueTemplate, view: &'a View<'_>) -> Result<Value<'a>, RowError> {
     if let Some(constant) = template.as_constant() {
         return Ok(Found::Payload(constant).into());
     }
-    if let ValueTemplate::Text(text) = template
-        && let Some(path) = text.as_lone_path()
+    if let Some(path) = lone_path(template)
         && let Some(found) = path.find(view)?
     {
         return Ok(found.into());

@@ -1,6 +1,7 @@
 //! The unit that moves through a pipeline: a payload, where it came from, and a broker
 //! message's metadata.
 
+mod draft;
 mod form;
 mod header;
 mod message;
@@ -11,6 +12,7 @@ mod view;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use draft::{Draft, Drafter, Editor, Span, Spot, Undecided};
 pub use form::Form;
 pub use header::{Header, Table};
 pub use message::{Message, Properties};

@@ -140,7 +140,12 @@ impl<'a> View<'a> {
     #[inline]
     #[must_use]
     pub fn with_json(&self, payload: impl Into<Bytes>) -> Record {
-        let form = match self.record.body_format() {
+        self.in_form(self.edited_form(), payload.into())
+    }
+
+    #[inline]
+    pub(super) fn edited_form(&self) -> Form {
+        match self.record.body_format() {
             None => self.record.form,
             Some(ValueFormat::String | ValueFormat::Bytes) => Form::Json,
             Some(declared) => match (self.decoded(), self.style.get()) {
@@ -151,8 +156,7 @@ impl<'a> View<'a> {
                 (Err(_), style) if declared != ValueFormat::Auto => style.into(),
                 _ => Form::Json,
             },
-        };
-        self.in_form(form, payload.into())
+        }
     }
 
     #[inline]

@@ -16,7 +16,7 @@ const HEADER_COPIES: [&str; 2] = ["headers", "application_properties"];
 
 #[derive(Debug)]
 pub struct Hidden {
-    plain: Fields,
+    pub plain: Fields,
     /// For a record that `include_metadata` made, in which a value may be in two places.
     with_metadata: Fields,
 }

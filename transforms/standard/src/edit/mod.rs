@@ -3,6 +3,7 @@
 mod hidden;
 pub mod metadata;
 pub mod opaque;
+mod places;
 mod reach;
 mod route;
 mod tree;
@@ -10,18 +11,21 @@ mod tree;
 use std::borrow::Cow;
 
 use faucet_core::json::{Json, Kind};
-use faucet_core::path::{Found, Segment};
-use faucet_core::record::{Header, Message, View};
+use faucet_core::path::{Found, Segment, is_alike};
+use faucet_core::record::{Draft, Header, Message, Spot, Undecided, View};
 use faucet_core::{Check, Path, Record, RowError};
 pub use hidden::Hidden;
 use metadata::{READ_ONLY, Slot};
-use reach::Reach;
+pub use reach::Reach;
 pub use tree::Edit;
 use tree::{Matching, Rewriter, Tree};
 
 use crate::keys::name_of;
 use crate::near_miss::NearMiss;
 use crate::{failed, limits};
+
+/// A draft looks up each path on its own, so for more of them a tree is quicker.
+const MOST_IN_A_DRAFT: usize = 32;
 
 /// A value on its way into a record. A header keeps its wire type if it lands in another header.
 #[derive(Debug, Clone)]
@@ -111,6 +115,27 @@ impl Fields {
 
     pub fn paths(&self) -> &[Path] {
         &self.paths
+    }
+
+    /// Whether a [`Draft`] can take the paths one after another: none leads into another.
+    pub fn suit_a_draft(&self) -> bool {
+        let is_apart = |(at, path): (usize, &Path)| {
+            Draft::takes(path) && !self.paths[..at].iter().any(|own| overlap(own, path, is_alike))
+        };
+        self.paths.len() <= MOST_IN_A_DRAFT && self.paths.iter().enumerate().all(is_apart)
+    }
+
+    /// The field at one of the paths.
+    #[inline]
+    pub fn find(&self, path: usize, draft: &mut Draft<'_>) -> Result<Option<Spot>, Undecided> {
+        let spot = draft.find(&self.paths[path])?;
+        self.watch_draft(spot.is_some(), draft).map(|()| spot)
+    }
+
+    /// Leaves a sampled record that lacks a field to [`Self::watch`].
+    #[inline]
+    pub fn watch_draft(&self, is_found: bool, draft: &Draft<'_>) -> Result<(), Undecided> {
+        if !is_found && self.near_miss.is_due(draft.position) { Err(Undecided) } else { Ok(()) }
     }
 
     /// Warns, once, of a key that is nearly one of the paths.
@@ -241,10 +266,7 @@ impl Fields {
         if self.has_query {
             check_searchable(payload)?;
         }
-        Ok(Cow::Owned(match self.matching {
-            Matching::Every => self.reach.places(&self.paths, payload)?,
-            _ => tree_of(&self.paths, spelled_out, Some(payload)),
-        }))
+        Ok(Cow::Owned(tree_of(&self.paths, spelled_out, Some(payload))))
     }
 
     fn rewrite<'e>(
@@ -254,24 +276,33 @@ impl Fields {
         creates: bool,
         decide: impl FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>,
     ) -> Result<Record, RowError> {
-        let tree = self.locate(view, spelled_out)?;
-        if tree.is_empty() {
-            return Ok(view.record().clone());
-        }
-        let payload = self.payload(view)?;
-        let is_complete = self.matching == Matching::Every && matches!(tree, Cow::Owned(_));
-        let matching = if is_complete { Matching::Exact } else { self.matching };
-        let mut rewriter =
-            Rewriter { paths: &self.paths, creates, matching, decide, fell_short: false };
-        let mut edit = rewriter.edit(&tree, Some(payload))?;
-        // Only records that need it pay for a tree of their own.
-        if rewriter.fell_short {
-            let mut own = Tree::default();
-            match matching {
-                Matching::Every => own = self.reach.places(&self.paths, payload)?,
-                _ => own.fit(&tree, payload),
+        let (paths, matching) = (&self.paths, self.matching);
+        let mut rewriter = Rewriter { paths, creates, matching, decide, fell_short: false };
+        let mut edit = Edit::Keep;
+        let needs_reach =
+            matching == Matching::Every && (self.has_query || !spelled_out.is_empty());
+        if !needs_reach {
+            let tree = self.locate(view, spelled_out)?;
+            if tree.is_empty() {
+                return Ok(view.record().clone());
             }
-            edit = rewriter.edit(&own, Some(payload))?;
+            let payload = self.payload(view)?;
+            edit = rewriter.edit(&tree, Some(payload))?;
+            // Only records that need it pay for a tree of their own.
+            if rewriter.fell_short && matching != Matching::Every {
+                let mut own = Tree::default();
+                own.fit(&tree, payload);
+                edit = rewriter.edit(&own, Some(payload))?;
+            }
+        }
+        if needs_reach || (rewriter.fell_short && matching == Matching::Every) {
+            drop(edit);
+            let payload = self.payload(view)?;
+            if self.has_query {
+                check_searchable(payload)?;
+            }
+            let places = self.reach.places(paths, payload)?;
+            edit = places.edit(&mut |path, value| rewriter.at(path, Some(value)))?;
         }
         match edit {
             Edit::Keep => Ok(view.record().clone()),
@@ -309,6 +340,15 @@ pub fn parse_paths<'a>(
 ) -> Option<Vec<Path>> {
     let parsed = texts.map(|text| text.parse().map_err(|why: String| check.error(key, why)).ok());
     parsed.collect::<Vec<_>>().into_iter().collect()
+}
+
+/// Whether one path is the other or leads into it, where `is_same` compares their names.
+pub fn overlap(a: &Path, b: &Path, is_same: fn(&[u8], &[u8]) -> bool) -> bool {
+    let Some((a, b)) = a.segments().zip(b.segments()) else { return a.as_str() == b.as_str() };
+    a.iter().zip(b).all(|pair| match pair {
+        (Segment::Key(a), Segment::Key(b)) => is_same(a.as_bytes(), b.as_bytes()),
+        (a, b) => a == b,
+    })
 }
 
 pub fn is_query(path: &Path) -> bool {

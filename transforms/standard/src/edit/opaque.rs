@@ -5,13 +5,13 @@ use std::fmt::Display;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use faucet_core::RowError;
 use faucet_core::json::Json;
-use faucet_core::path::is_variant;
+use faucet_core::path::{WRAPPER_KEYS, is_variant};
 
 use crate::failed;
 
-const BIN: &str = "$bin";
-const EXT: &str = "$ext";
-const TYPE_URL: &str = "type_url";
+const BIN: &str = WRAPPER_KEYS[0];
+const EXT: &str = WRAPPER_KEYS[1];
+const TYPE_URL: &str = WRAPPER_KEYS[2];
 
 pub enum Opaque {
     /// As a producer writes it when it encodes a value twice.
@@ -41,7 +41,7 @@ impl Opaque {
     /// Whether an object with this key may be one.
     #[inline]
     pub fn is_mark(key: &[u8]) -> bool {
-        [BIN, EXT, TYPE_URL].iter().any(|mark| mark.as_bytes() == key)
+        WRAPPER_KEYS.iter().any(|mark| mark.as_bytes() == key)
     }
 
     /// The key under which its bytes are.

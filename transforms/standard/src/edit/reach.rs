@@ -1,12 +1,13 @@
 //! Finds every place in one record that the paths of `redact`, `hash` and `drop` may mean.
 
 use faucet_core::json::{Json, Kind};
-use faucet_core::path::{Segment, is_variant};
+use faucet_core::path::{Segment, is_alike, is_variant};
 use faucet_core::{Path, RowError};
 
 use super::is_query;
 use super::opaque::Opaque;
-use super::route::{Step, is_alike, routes, span};
+use super::places::Places;
+use super::route::{Step, routes, span};
 use super::tree::{Matching, Tree};
 use crate::failed;
 use crate::keys::name_of;
@@ -24,60 +25,109 @@ impl Reach {
         Self(paths.iter().enumerate().flat_map(of_path).collect())
     }
 
-    /// The places, as `payload` spells them. It fails if a value may be anywhere else.
-    pub fn places(&self, paths: &[Path], payload: Json<'_>) -> Result<Tree, RowError> {
-        let (mut tree, mut doubts) = (Tree::default(), Vec::new());
-        for (index, route) in &self.0 {
-            let (index, path) = (*index, &paths[*index]);
-            if path.metadata_name().is_some() && payload.kind() == Kind::String {
-                continue;
-            }
-            let (tree, doubts) = (&mut tree, &mut doubts);
-            Walk { index, path, place: Vec::new(), guess: None, tree, doubts }.on(route, payload);
+    /// It fails if a value may be anywhere else.
+    pub fn places<'j>(&self, paths: &[Path], payload: Json<'j>) -> Result<Places<'j>, RowError> {
+        let (mut places, mut has_doubt) = (Places::new(payload)?, false);
+        self.walk(paths, payload, None, &mut |path, met| match met {
+            Met::Value(value) => places.insert(value, path),
+            Met::NearKey(_) | Met::Opaque(..) => has_doubt = true,
+        });
+        places.sort();
+        let mut error = None;
+        if has_doubt {
+            self.walk(paths, payload, Some(&places), &mut |path, met| {
+                error = error.take().or_else(|| met.error(&paths[path], payload));
+            });
         }
-        // What is hidden as a whole needs no look inside.
-        let doubt = doubts.into_iter().find(|(place, _)| !tree.covers(place));
-        doubt.map_or(Ok(tree), |(_, error)| Err(error))
+        error.map_or(Ok(places), Err)
+    }
+
+    /// Fails if a path leads into text that holds JSON.
+    pub fn ensure_no_text(&self, paths: &[Path], payload: Json<'_>) -> Result<(), RowError> {
+        let mut error = None;
+        self.walk(paths, payload, None, &mut |path, met| {
+            if let (None, Met::Opaque(Opaque::Text(_), _)) = (&error, &met) {
+                error = met.error(&paths[path], payload);
+            }
+        });
+        error.map_or(Ok(()), Err)
+    }
+
+    fn walk<'j>(
+        &self,
+        paths: &[Path],
+        payload: Json<'j>,
+        hidden: Option<&Places<'j>>,
+        report: &mut dyn FnMut(usize, Met<'j>),
+    ) {
+        for (index, route) in &self.0 {
+            let (path, report) = (&paths[*index], &mut |met| report(*index, met));
+            if path.metadata_name().is_none() || payload.kind() != Kind::String {
+                Walk { path, guess: None, hidden, report }.on(route, payload);
+            }
+        }
+    }
+}
+
+/// Where a route ends.
+enum Met<'j> {
+    Value(Json<'j>),
+    /// At a value, but by way of this key, which is only nearly the path's name.
+    NearKey(Json<'j>),
+    Opaque(Opaque, Json<'j>),
+}
+
+impl Met<'_> {
+    fn error(&self, path: &Path, payload: Json<'_>) -> Option<RowError> {
+        Some(match self {
+            Self::Value(_) => return None,
+            Self::NearKey(key) => {
+                failed(format!("the record lacks \"{path}\"; did you mean its key {key}?"))
+            }
+            Self::Opaque(opaque, value) if *value == payload => opaque.error("the record"),
+            Self::Opaque(opaque, _) => opaque.error(format_args!("what \"{path}\" leads into")),
+        })
     }
 }
 
 struct Walk<'w, 'j> {
-    index: usize,
     path: &'w Path,
-    place: Vec<Turn<'j>>,
     /// A key on the way here that is only nearly the path's name.
     guess: Option<Json<'j>>,
-    tree: &'w mut Tree,
-    doubts: &'w mut Vec<(Vec<Segment>, RowError)>,
-}
-
-enum Turn<'j> {
-    Key(Json<'j>),
-    Segment(Segment),
+    /// What is hidden as a whole needs no look inside.
+    hidden: Option<&'w Places<'j>>,
+    report: &'w mut dyn FnMut(Met<'j>),
 }
 
 impl<'j> Walk<'_, 'j> {
     fn on(&mut self, route: &[Step], value: Json<'j>) {
-        let Some((step, rest)) = route.split_first() else { return self.arrive() };
+        if self.is_hidden(value) {
+            return;
+        }
+        let Some((step, rest)) = route.split_first() else {
+            return (self.report)(self.guess.map_or(Met::Value(value), Met::NearKey));
+        };
         if !matches!(step, Step::Descend) {
             self.doubt_opaque(route, value);
         }
+        let inside = || value.members().map(|(_, inner)| inner).chain(value.elements());
         match step {
             Step::One(segment) => self.by_name(segment, route, value),
-            Step::Any => self.each(rest, value),
+            Step::Any => inside().for_each(|inner| self.on(rest, inner)),
             Step::Descend => {
                 self.on(rest, value);
-                self.each(route, value);
+                inside().for_each(|inner| self.on(route, inner));
+            }
+            Step::Filter(query) => {
+                let fits = |inner: &Json<'_>| {
+                    !query.matches(Json::trusted(&[b"[", inner.bytes(), b"]"].concat())).is_empty()
+                };
+                inside().filter(fits).for_each(|inner| self.on(rest, inner));
             }
             Step::Select(query) => {
-                let (matches, mut found) = (query.matches(value), Tree::default());
-                matches.iter().enumerate().for_each(|(at, place)| found.insert(place, at));
-                let depth = self.place.len();
-                found.read(value, Matching::Exact, &mut |at, inner| {
-                    self.place.extend(matches[at].iter().cloned().map(Turn::Segment));
-                    self.on(rest, inner);
-                    self.place.truncate(depth);
-                });
+                let mut found = Tree::default();
+                query.matches(value).iter().for_each(|place| found.insert(place, 0));
+                found.read(value, Matching::Exact, &mut |_, inner| self.on(rest, inner));
             }
         }
     }
@@ -87,7 +137,7 @@ impl<'j> Walk<'_, 'j> {
         for (key, inner) in value.members() {
             if let Some(taken) = span(&name_of(key), route.iter().map_while(Step::segment)) {
                 is_found = true;
-                self.under(Turn::Key(key), &route[taken..], inner);
+                self.on(&route[taken..], inner);
             }
         }
         if let (false, Segment::Key(name)) = (is_found, segment) {
@@ -95,42 +145,20 @@ impl<'j> Walk<'_, 'j> {
                 value.members().filter(|(key, _)| is_alike(name.as_bytes(), &name_of(*key)));
             for (key, inner) in alike {
                 let earlier = self.guess.replace(key);
-                self.under(Turn::Key(key), &route[1..], inner);
+                self.on(&route[1..], inner);
                 self.guess = earlier;
             }
         }
-        for (at, item) in value.elements().enumerate() {
-            let turn = Turn::Segment(Segment::Index(at));
-            match segment.index() {
-                None => self.under(turn, route, item),
-                Some(index) if index == at => return self.under(turn, &route[1..], item),
-                Some(_) => {}
+        match segment.index() {
+            None => value.elements().for_each(|item| self.on(route, item)),
+            Some(at) => {
+                value.elements().nth(at).into_iter().for_each(|own| self.on(&route[1..], own))
             }
         }
     }
 
-    fn each(&mut self, route: &[Step], value: Json<'j>) {
-        value.members().for_each(|(key, inner)| self.under(Turn::Key(key), route, inner));
-        for (at, item) in value.elements().enumerate() {
-            self.under(Turn::Segment(Segment::Index(at)), route, item);
-        }
-    }
-
-    fn under(&mut self, turn: Turn<'j>, route: &[Step], value: Json<'j>) {
-        self.place.push(turn);
-        self.on(route, value);
-        self.place.pop();
-    }
-
-    fn arrive(&mut self) {
-        let (place, path) = (self.segments(), self.path);
-        match self.guess {
-            None => self.tree.insert(&place, self.index),
-            Some(key) => self.doubts.push((
-                place,
-                failed(format!("the record lacks \"{path}\"; did you mean its key {key}?")),
-            )),
-        }
+    fn is_hidden(&self, value: Json<'j>) -> bool {
+        self.hidden.is_some_and(|hidden| hidden.contains(value))
     }
 
     fn doubt_opaque(&mut self, route: &[Step], value: Json<'j>) {
@@ -151,20 +179,8 @@ impl<'j> Walk<'_, 'j> {
         if is_own_field || (is_query(self.path) && !names().all(|name| opaque.may_have(name))) {
             return;
         }
-        let mut place = self.segments();
-        let error = match place.is_empty() {
-            true => opaque.error("the record"),
-            false => opaque.error(format_args!("what \"{}\" leads into", self.path)),
-        };
-        place.extend(opaque.key().map(|key| Segment::Key(key.to_owned())));
-        self.doubts.push((place, error));
-    }
-
-    fn segments(&self) -> Vec<Segment> {
-        let segment = |turn: &Turn<'_>| match turn {
-            Turn::Key(key) => Segment::Key(String::from_utf8_lossy(&name_of(*key)).into_owned()),
-            Turn::Segment(segment) => segment.clone(),
-        };
-        self.place.iter().map(segment).collect()
+        if !opaque.key().and_then(|key| value.get(key)).is_some_and(|bytes| self.is_hidden(bytes)) {
+            (self.report)(Met::Opaque(opaque, value));
+        }
     }
 }

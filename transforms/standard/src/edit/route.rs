@@ -10,7 +10,9 @@ pub enum Step {
     Any,
     /// `..`: the rest of the route starts here and at every value below.
     Descend,
-    /// A filter, a slice or the like, as a query of the value at hand.
+    /// Each field or item that this query finds in an array of it alone.
+    Filter(Path),
+    /// A slice or the like, as a query of the value at hand.
     Select(Path),
 }
 
@@ -56,6 +58,7 @@ fn step(selector: &str) -> Option<Step> {
     let path: Path = format!("$[{selector}]").parse().ok()?;
     Some(match path.segments() {
         Some([segment]) => Step::One(segment.clone()),
+        _ if selector.starts_with('?') => Step::Filter(path),
         _ => Step::Select(path),
     })
 }
@@ -112,19 +115,4 @@ pub fn span<'s>(key: &[u8], mut segments: impl Iterator<Item = &'s Segment>) -> 
         is_variant(spelled.as_bytes(), key)
     });
     Some(last? + 1)
-}
-
-/// Whether two names differ at most in case and in the `_` or `-` between their words, as the two
-/// names of a Protobuf field do.
-#[inline]
-pub fn is_alike(a: &[u8], b: &[u8]) -> bool {
-    fn letters(name: &[u8]) -> impl Iterator<Item = u8> {
-        let is_kept = |(at, byte): &(usize, &u8)| *at == 0 || !matches!(byte, b'_' | b'-');
-        name.trim_ascii()
-            .iter()
-            .enumerate()
-            .filter(is_kept)
-            .map(|(_, own)| own.to_ascii_lowercase())
-    }
-    letters(a).eq(letters(b)) || (!(a.is_ascii() && b.is_ascii()) && is_variant(a, b))
 }

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use faucet_core::json::{Composer, Json, Kind};
-use faucet_core::path::{Segment, is_variant};
+use faucet_core::path::{Segment, is_alike, is_variant};
 use faucet_core::{Path, RowError};
 use indexmap::IndexMap;
 
 use super::opaque::{Opaque, holds_json};
-use super::route::{is_alike, is_flat};
+use super::route::is_flat;
 use crate::failed;
 use crate::keys::name_of;
 
@@ -48,14 +48,6 @@ pub enum Edit<'e> {
 impl Tree {
     pub fn insert(&mut self, segments: &[Segment], path: usize) {
         segments.iter().fold(self, |node, segment| node.child(segment, path)).ends.push(path);
-    }
-
-    /// Whether a path ends at this place or above it.
-    pub fn covers(&self, place: &[Segment]) -> bool {
-        let below = |(first, rest): (&Segment, _)| {
-            self.children.get(&name_in(first)).is_some_and(|child| child.covers(rest))
-        };
-        !self.ends.is_empty() || place.split_first().is_some_and(below)
     }
 
     /// Inserts every place that the paths of `wanted` reach in `value`, as `value` spells it.
@@ -119,7 +111,7 @@ impl Tree {
         let name = name_of(key);
         Opaque::is_mark(&name)
             || self.children.iter().any(|(own, child)| {
-                (**own != *name && is_alike(own, &name))
+                (is_alike(own, &name) && **own != *name)
                     || (!child.children.is_empty() && is_flat(&name))
             })
     }
@@ -259,7 +251,7 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
         Ok(if matches!(second, Edit::Keep) { first } else { second })
     }
 
-    fn at(&mut self, path: usize, value: Option<Json<'_>>) -> Result<Edit<'e>, RowError> {
+    pub fn at(&mut self, path: usize, value: Option<Json<'_>>) -> Result<Edit<'e>, RowError> {
         Ok(match (self.decide)(path, value)? {
             Edit::Replace(new) if value.is_some_and(|old| old.bytes() == &*new) => Edit::Keep,
             edit => edit,

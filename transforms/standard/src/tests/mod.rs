@@ -1,6 +1,7 @@
 //! Each step is driven as the engine drives it: from its descriptor and a config.
 
 mod cast;
+mod drafts;
 mod editing;
 mod filter;
 mod jq;
