@@ -12,7 +12,6 @@ mod commands;
 mod connectors;
 mod console;
 mod inherited;
-mod recovery;
 mod rehearsal;
 
 use std::process::ExitCode;

@@ -48,6 +48,12 @@ pub struct Envelope {
     pub payload: Box<RawValue>,
     #[serde(flatten)]
     pub place: Place,
+    /// The types of all the steps that the row has passed since its source read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<Vec<String>>,
+    /// The one output that lacks the row, if it failed in a replay before the branches part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_for: Option<String>,
     pub pipeline: String,
     pub attempts: u32,
     pub ts_ms: u64,
@@ -105,6 +111,8 @@ impl Envelope {
             form: Some(record.form())
                 .filter(|form| !matches!(form, Form::Json | Form::Body { .. })),
             place,
+            history: None,
+            only_for: None,
             pipeline: pipeline.to_owned(),
             attempts,
             ts_ms: SystemTime::now()

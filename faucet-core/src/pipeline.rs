@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::dead_letter::{Place, Stage};
 use crate::policy::{Limits, Resilience};
 use crate::state::StateFile;
 use crate::{
@@ -125,6 +126,19 @@ impl Pipeline {
     pub fn oversize_directory(&self) -> PathBuf {
         StateFile::path(&self.state.clone().unwrap_or_default(), &self.name)
             .with_extension("oversize")
+    }
+
+    /// The types of the steps between a source and a place.
+    pub fn steps_before(&self, place: &Place) -> Vec<String> {
+        let input = self.inputs.iter().filter(|input| input.name == place.source);
+        let shared = input.flat_map(|input| &input.steps).chain(&self.steps);
+        let output = self.outputs.iter().find(|output| Some(&output.name) == place.sink.as_ref());
+        let count = if place.stage == Stage::Sink { usize::MAX } else { place.step.unwrap_or(0) };
+        let kind = |step: &Step| step.kind.clone();
+        match output {
+            Some(output) => shared.chain(output.steps.iter().take(count)).map(kind).collect(),
+            None => shared.take(count).map(kind).collect(),
+        }
     }
 
     /// Each output's sink and then the DLQ's, with its title in errors and what lies in front of it.

@@ -1,6 +1,5 @@
 //! Where records go.
 
-use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,7 +50,7 @@ pub trait Sink: Send {
 
 /// A sink's settings. The doc comments of the struct and its fields are its manual.
 #[async_trait]
-pub trait SinkConfig: Any + Debug + Send + Sync {
+pub trait SinkConfig: Debug + Send + Sync + 'static {
     /// Reports what the schema cannot: the rules between keys, and between this sink and the
     /// sources. It makes no connection.
     fn check(&self, _upstream: &Upstream, _check: &mut Check) {}

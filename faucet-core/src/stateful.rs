@@ -93,6 +93,11 @@ impl Results {
         self.claims.push((claim, Some(token)));
     }
 
+    /// The records passed or failed so far, for a step that wraps another.
+    pub fn records_mut(&mut self) -> impl Iterator<Item = &mut Record> {
+        self.rows.iter_mut().map(|row| row.as_mut().unwrap_or_else(|failed| &mut failed.record))
+    }
+
     /// Settles the claim at once.
     pub fn filter(&mut self, claim: Claim) {
         self.filtered.push(claim);

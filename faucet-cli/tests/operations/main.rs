@@ -3,6 +3,7 @@
 mod closed_output;
 mod codecs;
 mod doctor;
+mod from_start;
 mod inspect;
 mod large_letters;
 mod letters;

@@ -114,7 +114,9 @@ impl PoisonHandler {
         let Failure { claimed: Claimed { record, mut claim }, error, place } = failure;
         self.dead_letters[error.kind as usize].increment(1);
         let attempts = std::mem::take(&mut claim.attempts).max(1);
+        let history = Some(self.run.pipeline.steps_before(&place));
         let letter = Envelope::new(&record, error, place, &self.run.pipeline.name, attempts);
+        let letter = Envelope { history, ..letter };
         Claimed::new(letter.to_record(), claim)
     }
 

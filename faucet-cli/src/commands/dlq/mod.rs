@@ -1,10 +1,9 @@
 mod inspect;
-mod letter;
 mod replay;
-mod store;
 
-use clap::Subcommand;
-use faucet_core::{Registry, Result};
+use clap::{Args, Subcommand};
+use faucet_core::{Error, Pipeline, Registry, Result};
+use faucet_recovery::{Look, Store};
 
 #[derive(Subcommand)]
 pub enum Dlq {
@@ -23,16 +22,25 @@ impl Dlq {
     }
 }
 
-/// Text from a dead letter, made fit for one line of a terminal.
-fn printable(text: &str) -> String {
-    const MOST_CHARS: usize = 300;
-    let mut shown = String::new();
-    for (count, letter) in text.chars().enumerate() {
-        match letter {
-            _ if count == MOST_CHARS => return shown + "…",
-            _ if letter.is_control() => shown.extend(letter.escape_default()),
-            _ => shown.push(letter),
+#[derive(Args)]
+struct QueueOptions {
+    /// The queue that holds the letters, for a dlq sink that publishes through an exchange
+    #[arg(long, value_name = "QUEUE")]
+    from_queue: Option<String>,
+    /// To look at a queue, take each message and publish it to the same queue again
+    #[arg(long)]
+    requeue: bool,
+}
+
+impl QueueOptions {
+    fn stores(&self, pipeline: &Pipeline) -> Result<Vec<Store>> {
+        if self.requeue && pipeline.dlq.as_ref().is_some_and(|dlq| dlq.connector != "rabbitmq") {
+            return Err(Error::config("--requeue needs a dlq of type rabbitmq; remove it"));
         }
+        Store::of(pipeline, self.from_queue.as_deref())
     }
-    shown
+
+    fn look(&self) -> Look {
+        Look { requeue: self.requeue, on_start: crate::runner::stop_on_signals }
+    }
 }

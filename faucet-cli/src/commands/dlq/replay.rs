@@ -1,23 +1,16 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use faucet_config::{Loaded, Loader};
-use faucet_core::dead_letter::Envelope;
-use faucet_core::record::Position;
-use faucet_core::{Error, ErrorClass, ErrorKind, Pipeline, Record, Registry, Result, Summary};
-use indexmap::IndexMap;
+use faucet_core::{Error, ErrorClass, ErrorKind, Registry, Result};
+use faucet_recovery::{self as recovery, Choice, Store};
 
-use super::store::{QueueOptions, Store};
-use super::{letter, printable};
+use super::QueueOptions;
 use crate::commands::PipelineFile;
 use crate::console;
-use crate::recovery::{Ends, Holds, Resume, Sorter, lock};
 use crate::runner::{self, Report, Signals};
-
-/// Reasons hold names from the letters, so their number needs a bound.
-const MOST_REASONS: usize = 20;
 
 #[derive(Args)]
 pub struct Replay {
@@ -31,6 +24,9 @@ pub struct Replay {
     /// Replay only these kinds
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kinds())]
     kind: Vec<ErrorKind>,
+    /// Send each letter through all the present steps, to its own output alone
+    #[arg(long)]
+    from_start: bool,
     /// Count what would be sent and what would stay, and send nothing
     #[arg(long)]
     dry_run: bool,
@@ -53,7 +49,7 @@ impl Replay {
         let loaded = Loaded { listen: None, ..self.file.load(Loader::new(registry))? };
         let stores = match &self.from {
             Some(path) => Store::named(path)?,
-            None => Store::of(&loaded.pipeline, &self.queue)?,
+            None => self.queue.stores(&loaded.pipeline)?,
         };
         if stores.is_empty() {
             console::note("the dlq has no file yet, so there is nothing to replay");
@@ -67,53 +63,35 @@ impl Replay {
                 signalled.store(true, Relaxed);
             });
         }
+        let choice = Choice { kinds: self.kind.clone(), from_start: self.from_start };
         for store in stores.iter().take_while(|_| !signalled.load(Relaxed)) {
-            let triage = Arc::new(Mutex::new(Triage::new(&loaded.pipeline, &self.kind)));
+            let replay = recovery::Replay::new(&loaded.pipeline, &choice);
             match self.dry_run {
-                true => self.rehearse(store, triage).await?,
-                false => self.replay(store, &loaded, triage).await?,
+                true => self.rehearse(store, &replay).await?,
+                false => self.send(store, &replay, &loaded).await?,
             }
         }
         Ok(())
     }
 
-    async fn rehearse(&self, store: &Store, triage: Arc<Mutex<Triage>>) -> Result<()> {
-        store.look(triage.clone(), &self.queue).await?;
-        let triage = lock(&triage);
-        let (sent, stay) = (triage.sent, triage.kept());
+    async fn rehearse(&self, store: &Store, replay: &recovery::Replay) -> Result<()> {
+        replay.rehearse(store, self.queue.look()).await?;
+        let (sent, stay) = (replay.sent(), replay.kept());
         console::print(format!("{store}: {sent} would be sent, {stay} would stay"))?;
-        triage.reasons().try_for_each(|reason| console::print(format!("  {reason}")))
+        replay.reasons().iter().try_for_each(|reason| console::print(format!("  {reason}")))
     }
 
-    async fn replay(
-        &self,
-        store: &Store,
-        loaded: &Loaded,
-        triage: Arc<Mutex<Triage>>,
-    ) -> Result<()> {
-        let run = async |ends: Ends| {
-            let mut loaded = loaded.clone();
-            ends.attach(&mut loaded.pipeline, triage.clone(), Holds::Letters);
-            runner::run_leaving(&loaded, self.output, || lock(&triage).kept()).await.map_err(advise)
+    async fn send(&self, store: &Store, replay: &recovery::Replay, loaded: &Loaded) -> Result<()> {
+        let run = async |pipeline| {
+            let loaded = Loaded { pipeline, ..loaded.clone() };
+            runner::run_leaving(&loaded, self.output, || replay.kept()).await.map_err(advise)
         };
-        let summary = match store {
-            Store::File(file) => {
-                let opened = file.open()?;
-                let ran = run(opened.ends()).await;
-                // What a failed run did deliver is retired too.
-                let committed = if lock(&triage).sent > 0 { opened.commit() } else { Ok(()) };
-                match (ran, committed) {
-                    (Err(first), Err(second)) => Err(Error::fatal(format!("{first}\n{second}"))),
-                    (ran, committed) => committed.and(ran),
-                }
-            }
-            #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
-            Store::Queue(queue) => {
-                queue.known_depth().await?;
-                run(queue.ends()).await
-            }
-        }?;
-        lock(&triage).report(store, &summary);
+        let failed = replay.send(store, run).await?.dead_lettered.saturating_sub(replay.kept());
+        let failed =
+            (failed > 0).then(|| format!("{failed} failed again; `faucet dlq inspect` shows why"));
+        for reason in failed.into_iter().chain(replay.reasons()) {
+            console::warning(&format!("left in {store}: {reason}"));
+        }
         Ok(())
     }
 }
@@ -125,74 +103,5 @@ fn advise(error: Error) -> Error {
             Error::config(format!("{error}\n  to change that for the replay alone, use --set"))
         }
         _ => error,
-    }
-}
-
-/// Decides which letters are sent, and counts why the others stay.
-struct Triage {
-    pipeline: Pipeline,
-    kinds: Vec<ErrorKind>,
-    sent: u64,
-    /// For each reason, how many stay and where the first is.
-    stay: IndexMap<String, (u64, Position)>,
-}
-
-impl Triage {
-    fn new(pipeline: &Pipeline, kinds: &[ErrorKind]) -> Self {
-        Self { pipeline: pipeline.clone(), kinds: kinds.to_vec(), sent: 0, stay: IndexMap::new() }
-    }
-
-    fn take(&self, stored: &Record) -> Result<(Record, Resume), String> {
-        let letter = Envelope::parse(stored.payload()).map_err(|problem| {
-            // The details differ from line to line, and `dlq inspect` shows them.
-            problem.split(':').next().unwrap_or_default().to_owned()
-        })?;
-        if !self.kinds.is_empty() && !self.kinds.contains(&letter.error.kind) {
-            return Err("of another kind".to_owned());
-        }
-        if letter.pipeline != self.pipeline.name {
-            return Err(format!(
-                "from pipeline {:?}; if this is that pipeline, pass --set name={}",
-                letter.pipeline, letter.pipeline
-            ));
-        }
-        letter::revive(letter, &self.pipeline)
-    }
-
-    fn kept(&self) -> u64 {
-        self.stay.values().map(|(count, _)| count).sum()
-    }
-
-    fn reasons(&self) -> impl Iterator<Item = String> {
-        self.stay.iter().map(|(reason, (count, first))| {
-            printable(&format!("{count} (first at {first}): {reason}"))
-        })
-    }
-
-    fn report(&self, store: &Store, summary: &Summary) {
-        let failed_again = summary.dead_lettered.saturating_sub(self.kept());
-        if failed_again > 0 {
-            console::warning(&format!(
-                "left in {store}: {failed_again} failed again; `faucet dlq inspect` shows why"
-            ));
-        }
-        self.reasons().for_each(|reason| console::warning(&format!("left in {store}: {reason}")));
-    }
-}
-
-impl Sorter for Triage {
-    fn sort(&mut self, stored: &Record) -> Option<(Record, Resume)> {
-        let mut reason = match self.take(stored) {
-            Ok(taken) => {
-                self.sent += 1;
-                return Some(taken);
-            }
-            Err(reason) => reason,
-        };
-        if self.stay.len() >= MOST_REASONS && !self.stay.contains_key(&reason) {
-            reason = "for other reasons".to_owned();
-        }
-        self.stay.entry(reason).or_insert_with(|| (0, stored.position.clone())).0 += 1;
-        None
     }
 }

@@ -1,23 +1,57 @@
 //! What a replay sends for one dead letter.
 
 use faucet_core::consume::{Reading, UNREADABLE_HEADER};
-use faucet_core::dead_letter::Envelope;
+use faucet_core::dead_letter::{Envelope, Place, Stage};
 use faucet_core::json::{Json, Kind};
 use faucet_core::policy::Limits;
 use faucet_core::record::{Decoding, Text, ValueFormat};
 use faucet_core::{Pipeline, Record, Row};
+use indexmap::IndexSet;
 use serde_json::Value;
 
-use crate::recovery::{Point, Resume};
+use crate::run::{Point, Resume};
 
 const UNMENDED: &str =
     "its source could not read it; put the record that was meant in its payload, as a JSON object";
 const AMBIGUOUS: &str =
     "its payload is text that differs from body.bytes; make them agree, or make it a JSON object";
 
-/// The record and where it joins the pipeline, or why the letter must stay.
-pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Resume), String> {
-    let resume = Resume::at(&letter.place, pipeline)?;
+/// The steps that pass a record on as it is, or not at all.
+const UNCHANGING: [&str; 3] = ["filter", "validate", "dedupe"];
+
+/// The start of the pipeline, unless a step there has changed the row before.
+pub fn restart(letter: &Envelope, pipeline: &Pipeline) -> Result<Resume, String> {
+    let mut resume = Resume::at_start(letter, pipeline)?;
+    if letter.body.is_some() {
+        return Ok(resume);
+    }
+    let outputs = pipeline.outputs.iter().enumerate();
+    let outputs = outputs.filter(|(index, _)| resume.output.is_none_or(|owed| owed == *index));
+    let ahead = outputs.flat_map(|(_, output)| {
+        let sink = Some(output.name.clone());
+        pipeline.steps_before(&Place { stage: Stage::Sink, sink, ..letter.place.clone() })
+    });
+    let ahead: Vec<_> = ahead.filter(|kind| !UNCHANGING.contains(&kind.as_str())).collect();
+    let guess = || [pipeline.steps_before(&letter.place), letter.place.passed.clone()].concat();
+    let history = letter.history.clone().unwrap_or_else(guess);
+    let twice: IndexSet<_> = history.iter().filter(|kind| ahead.contains(kind)).collect();
+    if twice.is_empty() {
+        resume.history = letter.history.clone();
+        return Ok(resume);
+    }
+    let twice = Vec::from_iter(twice);
+    Err(match letter.history {
+        Some(_) => format!(
+            "it has passed {twice:?}, which would be applied twice, and has not kept its original body; replay it without --from-start"
+        ),
+        None => format!(
+            "it may have passed {twice:?}, which would be applied twice; replay it without --from-start, or give it \"history\": [] if it has not"
+        ),
+    })
+}
+
+/// The record to send, or why the letter must stay.
+pub fn revive(letter: Envelope, resume: &Resume, pipeline: &Pipeline) -> Result<Record, String> {
     let limits = &pipeline.limits;
     let payload = letter.second_view().map(ToOwned::to_owned);
     let original = letter.into_original(limits);
@@ -45,7 +79,7 @@ pub fn revive(letter: Envelope, pipeline: &Pipeline) -> Result<(Record, Resume),
     if resume.point == Point::Source && size > limit {
         return Err(format!("it is over limits.max_record_bytes ({limit})"));
     }
-    Ok((record, resume))
+    Ok(record)
 }
 
 /// The row that a source would now make of a message, unless the letter lacks some of that message.

@@ -12,7 +12,8 @@ use faucet_core::{
 use tokio::sync::{Mutex as AsyncMutex, Notify};
 
 use super::resume::Marks;
-use super::{SharedSorter, lock, put_back};
+use super::{SharedSorter, put_back};
+use crate::lock;
 
 pub fn replace(
     pipeline: &mut Pipeline,
@@ -132,8 +133,9 @@ impl Reader {
             return (0, put_back::as_it_is(stored));
         };
         self.rows += 1;
+        let input = resume.input;
         self.store.marks.mark(&mut record, resume, self.rows);
-        (resume.input, Ok(record))
+        (input, Ok(record))
     }
 }
 

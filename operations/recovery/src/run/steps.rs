@@ -6,17 +6,22 @@ use faucet_core::{
     Check, Error, Pipeline, Record, Result, RowError, Step, Timestamps, Transform, TransformConfig,
 };
 
-use super::resume::{Marks, Point};
+use super::resume::{Gate, Marks, Point, Way};
+use super::stateful;
 
 pub fn wrap(pipeline: &mut Pipeline, marks: &Arc<Marks>) {
-    let resumed = |step: Option<&Step>, output, point| Step {
-        kind: step.map_or("replay", |step| &step.kind).to_owned(),
-        transform: Arc::new(Resumed {
-            inner: step.map(|step| Arc::clone(&step.transform)),
-            marks: Arc::clone(marks),
-            output,
-            point,
-        }),
+    let limits = pipeline.limits;
+    let resumed = |step: Option<&Step>, output, point| {
+        let gate = Gate { marks: Arc::clone(marks), output, point };
+        let inner = step.map(|step| Arc::clone(&step.transform));
+        let kind = step.map_or("replay", |step| &step.kind).to_owned();
+        let transform: Arc<dyn TransformConfig> = match inner {
+            Some(inner) if inner.stateful().is_some() => {
+                Arc::new(stateful::Resumed { inner, gate, limits })
+            }
+            inner => Arc::new(Resumed { inner, gate }),
+        };
+        Step { kind, transform }
     };
     let wrap_all = |steps: &mut [Step], output, point: fn(usize) -> Point| {
         for (index, step) in steps.iter_mut().enumerate() {
@@ -57,9 +62,7 @@ fn build(step: &Option<Arc<dyn TransformConfig>>) -> Result<Option<Box<dyn Trans
 #[derive(Debug)]
 struct Resumed<T> {
     inner: Option<T>,
-    marks: Arc<Marks>,
-    output: Option<usize>,
-    point: Point,
+    gate: Gate,
 }
 
 impl TransformConfig for Resumed<Arc<dyn TransformConfig>> {
@@ -72,20 +75,15 @@ impl TransformConfig for Resumed<Arc<dyn TransformConfig>> {
     }
 
     fn build(&self) -> Result<Box<dyn Transform>> {
-        let (inner, marks) = (build(&self.inner)?, Arc::clone(&self.marks));
-        Ok(Box::new(Resumed { inner, marks, output: self.output, point: self.point }))
+        Ok(Box::new(Resumed { inner: build(&self.inner)?, gate: self.gate.clone() }))
     }
 }
 
 impl Transform for Resumed<Box<dyn Transform>> {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {
-        let resume = self.marks.of(record);
-        let owed = resume.and_then(|resume| resume.output);
-        if owed.zip(self.output).is_some_and(|(owed, own)| owed != own) {
-            return Ok(());
-        }
-        match &self.inner {
-            Some(step) if resume.is_none_or(|resume| resume.point <= self.point) => {
+        match (self.gate.way(record), &self.inner) {
+            (Way::Filter, _) => {}
+            (Way::Through(_), Some(step)) => {
                 let first = out.len();
                 step.apply(record, out)?;
                 // A step may have made its results from nothing.

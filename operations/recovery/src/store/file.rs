@@ -15,8 +15,8 @@ use faucet_core::{
 };
 use tokio::task::block_in_place;
 
-use super::{Ends, Sorter, lock};
-use crate::console;
+use crate::lock;
+use crate::run::{Ends, Sorter};
 
 const BATCH_ROWS: usize = 1000;
 
@@ -43,7 +43,7 @@ impl DlqFile {
     }
 
     pub fn open(&self) -> Result<Opened> {
-        let on_wait = || console::note(&format!("waiting for another replay of {self} to end"));
+        let on_wait = || tracing::info!("waiting for another replay of {self} to end");
         let begun = block_in_place(|| Rewrite::begin(&self.path, self.compression, on_wait));
         let (rewrite, lines) = begun.map_err(|error| self.failed("replay", &error))?;
         Ok(Opened(Arc::new(Shared {

@@ -2,17 +2,19 @@
 //! acknowledged once that is confirmed: a requeue would spend one of a quorum message's deliveries.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use faucet_common_amqp::wire::Refusal;
 use faucet_common_amqp::{ConnectionConfig, Failure};
 use faucet_core::consume::{Bounds, Mode};
 use faucet_core::record::{Header, Message, Position, Table, Text};
-use faucet_core::{Error, Pipeline, Record, Result};
+use faucet_core::{Control, Error, Pipeline, Record, Result};
 use faucet_sink_rabbitmq::RabbitmqSink;
 use faucet_source_rabbitmq::RabbitmqSource;
 
-use super::{Ends, Map, Mapped};
+use super::Look;
+use crate::lock;
+use crate::run::{Ends, Holds, Map, Mapped, Resume, SharedSorter, Sorter};
 
 /// The header that says how a message first came to a queue in which it has stayed.
 pub const ARRIVAL_HEADER: &str = "x-faucet-arrival";
@@ -24,6 +26,35 @@ pub struct DlqQueue {
 }
 
 impl DlqQueue {
+    /// The queue that a sink routes to or declares, unless `name` gives it.
+    pub fn fed_by(sink: &RabbitmqSink, name: Option<&str>) -> Result<Self> {
+        let declared = match sink.declare_queues.as_slice() {
+            [only] => Some(only.name.as_str()),
+            _ => None,
+        };
+        let name = name.or(sink.fixed_queue()).or(declared).ok_or_else(|| {
+            Error::config("the dlq's config does not say which queue holds its letters; name it with --from-queue")
+        })?;
+        Ok(Self { connection: sink.connection.clone(), name: name.to_owned() })
+    }
+
+    pub(crate) async fn look(&self, sorter: SharedSorter, look: Look) -> Result<()> {
+        match self.known_depth().await? {
+            0 => return Ok(()),
+            ready if !look.requeue => {
+                return Err(Error::config(format!(
+                    "{self} holds {ready} ready, and AMQP cannot peek at a queue; pass --requeue to take each message and publish it to the same queue again, which loses none and spends no delivery, but may repeat some if it is killed"
+                )));
+            }
+            _ => {}
+        }
+        let mut pipeline = self.pipeline("inspect", |record: &Record| Ok(record.clone()));
+        self.ends().attach(&mut pipeline, Arc::new(Mutex::new(KeepAll(sorter))), Holds::Messages);
+        let control = Control::default();
+        (look.on_start)(&control)?;
+        pipeline.run(&control).await
+    }
+
     /// How many messages are ready in it, unless the broker does not let this user look.
     pub async fn depth(&self) -> Result<Option<u32>> {
         let mut connection = self.connection.dialer("recovery")?.connect().await?;
@@ -53,7 +84,7 @@ impl DlqQueue {
     }
 
     /// Its source takes as many messages as there are at the start.
-    pub fn ends(&self) -> Ends {
+    pub(crate) fn ends(&self) -> Ends {
         let name = Text::from(self.name.as_str());
         let address = move |record: &Record| {
             Ok(addressed(record, labelled(message_of(record), &name), name.clone()))
@@ -64,7 +95,7 @@ impl DlqQueue {
 
     /// A pipeline on this broker, whose sink sends what `address` makes of each record, with any
     /// `CC` and `BCC` that it leaves.
-    pub fn pipeline(&self, name: &str, address: impl Map) -> Pipeline {
+    pub(crate) fn pipeline(&self, name: &str, address: impl Map) -> Pipeline {
         let sink = RabbitmqSink { keeps_copies: true, ..self.sink() };
         Pipeline::linear(name, self.source(), Mapped::new(Arc::new(sink), address))
     }
@@ -88,6 +119,16 @@ impl DlqQueue {
 impl fmt::Display for DlqQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "queue {:?}", self.name)
+    }
+}
+
+/// Lets a sorter see each row, and keeps them all.
+struct KeepAll(SharedSorter);
+
+impl Sorter for KeepAll {
+    fn sort(&mut self, stored: &Record) -> Option<(Record, Resume)> {
+        lock(&self.0).sort(stored);
+        None
     }
 }
 

@@ -8,7 +8,7 @@ use faucet_common_amqp::{ConnectionConfig, Failure};
 use faucet_core::Result;
 use faucet_core::record::Text;
 
-use super::lock;
+use crate::lock;
 
 const CHANNEL: u16 = 1;
 /// Keys come from messages, so what is remembered of them needs a bound.

@@ -3,23 +3,20 @@
 //! The store is both the run's source and its DLQ. So a row leaves it only once it is delivered,
 //! or is back in it: as it was if a [`Sorter`] passed it over, or anew if it failed again.
 
-pub mod file;
 mod inputs;
-#[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
-pub mod keys;
 mod mapped;
 mod put_back;
-#[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
-pub mod queue;
 mod resume;
+mod stateful;
 mod steps;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use faucet_core::policy::{Action, Poison};
 use faucet_core::{DeadLetters, Pipeline, Record, SinkConfig, SourceConfig};
+#[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
 pub use mapped::{Map, Mapped};
-pub use put_back::Holds;
+pub use put_back::{Holds, is_wrapper};
 pub use resume::{Point, Resume};
 
 pub trait Sorter: Send + 'static {
@@ -28,10 +25,6 @@ pub trait Sorter: Send + 'static {
 }
 
 pub type SharedSorter = Arc<Mutex<dyn Sorter>>;
-
-pub fn lock<T: ?Sized>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().expect("no holder panics")
-}
 
 /// The two ends of a store.
 pub struct Ends {
@@ -43,9 +36,10 @@ impl Ends {
     /// Puts the store in the place of the pipeline's sources, DLQ and state.
     pub fn attach(self, pipeline: &mut Pipeline, sorter: SharedSorter, holds: Holds) {
         let marks = Arc::new(resume::Marks::new());
+        let sink = put_back::sink(self.sink, holds, pipeline.clone(), Arc::clone(&marks));
         steps::wrap(pipeline, &marks);
         inputs::replace(pipeline, self.source, sorter, marks);
-        let (connector, sink) = ("dlq".to_owned(), Arc::new(put_back::sink(self.sink, holds)));
+        let (connector, sink) = ("dlq".to_owned(), Arc::new(sink));
         pipeline.dlq = Some(DeadLetters { connector, sink, max_failures_total: None });
         pipeline.quiet = true;
         let poison = &mut pipeline.resilience.poison;
