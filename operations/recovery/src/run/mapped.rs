@@ -56,6 +56,10 @@ impl Sink for Mapped<Box<dyn Sink>> {
         self.sink.write(mapped).await
     }
 
+    async fn flush(&mut self) -> Result<()> {
+        self.sink.flush().await
+    }
+
     async fn reconnect(&mut self) -> Result<()> {
         self.sink.reconnect().await
     }
