@@ -11,7 +11,7 @@ const VERSION: u32 = 1;
 
 /// A stored format: add fields, never change one.
 #[derive(Serialize, Deserialize)]
-struct Entry<M> {
+struct Line<M> {
     v: u32,
     body: Text,
     message: Option<M>,
@@ -33,7 +33,7 @@ pub fn write(record: &Record, out: &mut Vec<u8>) -> Result<(), RowError> {
     }
     let is_payload = std::ptr::eq(&*bytes, &**record.payload());
     let body = Text(if is_payload { record.payload().clone() } else { bytes.into_owned().into() });
-    json::write(out, &Entry { v: VERSION, body, message });
+    json::write(out, &Line { v: VERSION, body, message });
     Ok(())
 }
 
@@ -42,8 +42,8 @@ pub fn read(line: &[u8], decoding: Decoding, position: Position) -> Result<Recor
     struct Versioned {
         v: u32,
     }
-    let problem = match serde_json::from_slice::<Entry<Message>>(line) {
-        Ok(Entry { v: VERSION, body, message }) => {
+    let problem = match serde_json::from_slice::<Line<Message>>(line) {
+        Ok(Line { v: VERSION, body, message }) => {
             let metadata = message.map_or(Metadata::None, Metadata::from);
             return Ok(Record::from_body(body.0, decoding, metadata, position));
         }

@@ -5,16 +5,11 @@ use std::path::{Path, PathBuf};
 
 use faucet_common_files::csv::{Dialect, Symbol};
 use faucet_common_files::{Charset, Compression, Format, paths};
-use faucet_core::{
-    Check, Checkup, Error, Result, Sink, SinkConfig, SinkContext, Upstream, async_trait,
-    ensure_writable,
-};
+use faucet_core::{Check, Error, Result, Upstream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::names::{Names, PART, directory_of};
-use crate::sink::FileSink;
-use crate::stream;
+use crate::names::{Names, PART, STDOUT, is_stream};
 
 /// Writes files or standard output: JSON Lines, JSON, CSV, TSV, lines of text or archived messages.
 ///
@@ -174,8 +169,22 @@ impl FileSinkConfig {
         self.encoding.filter(|charset| charset.0 != encoding_rs::UTF_8)
     }
 
-    fn rolls(&self) -> bool {
+    pub(crate) fn rolls(&self) -> bool {
         self.max_records_per_file.is_some() || self.max_bytes_per_file.is_some()
+    }
+
+    pub(crate) fn check_keys(&self, upstream: &Upstream, check: &mut Check) {
+        let path = Path::new(&self.path);
+        let format = match self.format.of(path) {
+            Ok(format) => format,
+            Err(problem) => return check.error("path", problem),
+        };
+        self.check_format(format, upstream, check);
+        match is_stream(path) {
+            true => self.check_stream(check),
+            false => self.check_file(format, upstream, check),
+        }
+        self.check_loop(upstream, check);
     }
 
     fn check_format(&self, format: Format, upstream: &Upstream, check: &mut Check) {
@@ -260,7 +269,7 @@ impl FileSinkConfig {
 
     fn check_loop(&self, upstream: &Upstream, check: &mut Check) {
         let written = match self.path == paths::STANDARD {
-            true => vec![stream::STDOUT.into()],
+            true => vec![STDOUT.into()],
             false => self.names().touched(),
         };
         let is_read = |file: &&PathBuf| upstream.reads().any(|uri| paths::feeds(file, uri));
@@ -274,61 +283,4 @@ impl FileSinkConfig {
 /// Whether a row, once written, may exist nowhere else.
 pub(crate) fn must_keep(upstream: &Upstream) -> bool {
     upstream.is_dlq || upstream.is_only_copy()
-}
-
-#[async_trait]
-impl SinkConfig for FileSinkConfig {
-    fn check(&self, upstream: &Upstream, check: &mut Check) {
-        let path = Path::new(&self.path);
-        let format = match self.format.of(path) {
-            Ok(format) => format,
-            Err(problem) => return check.error("path", problem),
-        };
-        self.check_format(format, upstream, check);
-        match stream::is_stream(path) {
-            true => self.check_stream(check),
-            false => self.check_file(format, upstream, check),
-        }
-        self.check_loop(upstream, check);
-    }
-
-    fn file(&self) -> Option<(&'static str, &str)> {
-        Some(("path", &self.path))
-    }
-
-    async fn examine(&self, upstream: &Upstream, checkup: &mut Checkup) -> Result<()> {
-        let path = Path::new(&self.path);
-        if stream::is_stream(path) {
-            checkup.pass(format!("{} is standard output, a pipe or a device", self.path));
-            return Ok(());
-        }
-        let refuse = |cause: &str| Error::fatal(format!("cannot write {}: {cause}", self.path));
-        let files = self.files();
-        if files.iter().any(|file| file.is_dir()) {
-            return Err(refuse("it is a directory; add the file's name"));
-        }
-        if let Some(objection) = self.objection_to_existing(upstream).filter(|_| !files.is_empty())
-        {
-            return Err(refuse(objection));
-        }
-        // Only appending to one file needs no new file beside it.
-        let needs_directory = self.rolls() || !self.appends(upstream);
-        let resolved = paths::resolve(path);
-        ensure_writable(if needs_directory && !files.is_empty() {
-            directory_of(&resolved)
-        } else {
-            path
-        })?;
-        let fate = match (files.is_empty(), self.appends(upstream)) {
-            (true, _) => "created",
-            (false, true) => "appended to",
-            (false, false) => "replaced",
-        };
-        checkup.pass(format!("{} can be written, and will be {fate}", self.path));
-        Ok(())
-    }
-
-    async fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(FileSink::open(self.resolved()?, context).await?))
-    }
 }

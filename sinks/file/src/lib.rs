@@ -5,6 +5,7 @@ mod config;
 mod encoder;
 mod mend;
 mod names;
+mod open;
 mod replace;
 mod sink;
 mod stage;

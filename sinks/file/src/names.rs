@@ -3,13 +3,23 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use faucet_common_files::Compression;
+use faucet_common_files::{Compression, paths};
+
+pub const STDOUT: &str = "/dev/stdout";
+pub const STDERR: &str = "/dev/stderr";
 
 /// Stands for the number in a rolling file's name.
 pub const PART: &str = "{part}";
 
 /// A number above this may as well be a date or an id in the name of somebody else's file.
 const LAST_PADDED: u64 = 99_999;
+
+/// Whether it is standard output, a pipe or a device.
+pub fn is_stream(path: &Path) -> bool {
+    [paths::STANDARD, STDOUT, STDERR].iter().any(|name| path == *name)
+        || ["/dev/fd", "/proc/self/fd"].iter().any(|directory| path.starts_with(directory))
+        || path.metadata().is_ok_and(|kind| !kind.is_file() && !kind.is_dir())
+}
 
 #[derive(Clone)]
 pub struct Names {

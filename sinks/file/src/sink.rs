@@ -3,18 +3,21 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use faucet_common_files::paths;
 use faucet_core::{
-    Ending, Error, Outcome, Pace, Receipt, Record, Reporter, Result, Sink, SinkContext,
-    async_trait, cause,
+    Check, Checkup, Ending, Error, Outcome, Pace, Receipt, Record, Reporter, Result, Sink,
+    SinkConfig, SinkContext, Upstream, async_trait, cause, ensure_writable,
 };
 use tokio::sync::oneshot;
 
 use crate::FileSinkConfig;
 use crate::encoder::{Encoder, Group};
-use crate::target::{self, Target};
+use crate::names::{directory_of, is_stream};
+use crate::open::open;
+use crate::target::Target;
 
 /// One group is written while the one before it is synced. With `batch_size: 0` this is all.
 const SMALLEST_WINDOW: usize = 16_384;
@@ -56,7 +59,7 @@ impl FileSink {
         let (reply, opened) = oneshot::channel();
         let work = move || {
             let mut encoder = Encoder::new(&config);
-            match target::open(&config, &context.upstream, &context.monitor, &mut encoder) {
+            match open(&config, &context.upstream, &context.monitor, &mut encoder) {
                 Ok(target) => {
                     answer(reply, Ok(()));
                     serve(target, encoder, &inbox, &syncs);
@@ -175,5 +178,52 @@ impl Sink for FileSink {
 
     async fn close(self: Box<Self>, ending: Ending) -> Result<()> {
         self.ask(|reply| Job::Close(ending, reply)).await
+    }
+}
+
+#[async_trait]
+impl SinkConfig for FileSinkConfig {
+    fn check(&self, upstream: &Upstream, check: &mut Check) {
+        self.check_keys(upstream, check);
+    }
+
+    fn file(&self) -> Option<(&'static str, &str)> {
+        Some(("path", &self.path))
+    }
+
+    async fn examine(&self, upstream: &Upstream, checkup: &mut Checkup) -> Result<()> {
+        let path = Path::new(&self.path);
+        if is_stream(path) {
+            checkup.pass(format!("{} is standard output, a pipe or a device", self.path));
+            return Ok(());
+        }
+        let refuse = |cause: &str| Error::fatal(format!("cannot write {}: {cause}", self.path));
+        let files = self.files();
+        if files.iter().any(|file| file.is_dir()) {
+            return Err(refuse("it is a directory; add the file's name"));
+        }
+        if let Some(objection) = self.objection_to_existing(upstream).filter(|_| !files.is_empty())
+        {
+            return Err(refuse(objection));
+        }
+        // Only appending to one file needs no new file beside it.
+        let needs_directory = self.rolls() || !self.appends(upstream);
+        let resolved = paths::resolve(path);
+        ensure_writable(if needs_directory && !files.is_empty() {
+            directory_of(&resolved)
+        } else {
+            path
+        })?;
+        let action = match (files.is_empty(), self.appends(upstream)) {
+            (true, _) => "created",
+            (false, true) => "appended to",
+            (false, false) => "replaced",
+        };
+        checkup.pass(format!("{} can be written, and will be {action}", self.path));
+        Ok(())
+    }
+
+    async fn open(&self, context: SinkContext) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(FileSink::open(self.resolved()?, context).await?))
     }
 }

@@ -10,19 +10,12 @@ use faucet_core::Monitor;
 use rustix::fs::OFlags;
 
 use crate::encoder::{Encoder, Group};
+use crate::names::{STDERR, STDOUT};
 use crate::target::Target;
 
-pub const STDOUT: &str = "/dev/stdout";
-const STDERR: &str = "/dev/stderr";
 /// A write to a pipe returns only once it is whole, so this much is what a slow reader must take
 /// to show progress.
 const PIECE_BYTES: usize = 32 << 10;
-
-pub fn is_stream(path: &Path) -> bool {
-    [paths::STANDARD, STDOUT, STDERR].iter().any(|name| path == *name)
-        || ["/dev/fd", "/proc/self/fd"].iter().any(|directory| path.starts_with(directory))
-        || path.metadata().is_ok_and(|kind| !kind.is_file() && !kind.is_dir())
-}
 
 pub struct Stream {
     file: File,

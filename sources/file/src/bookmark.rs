@@ -36,7 +36,7 @@ pub struct Bookmark {
 }
 
 /// Gives the bookmark after any row of one batch.
-pub struct Trail {
+pub struct RowOffsets {
     cursor: Cursor,
     text: Bytes,
     /// Where in `text` each row ends.
@@ -46,7 +46,7 @@ pub struct Trail {
     last_is_open: bool,
 }
 
-impl Trail {
+impl RowOffsets {
     /// `cursor` is at the start of `text`, and `before` is the end of the row before the batch.
     pub fn new(before: Mark, cursor: Cursor, text: Bytes, ends: Vec<usize>, open: bool) -> Self {
         Self { cursor, text, ends, passed_rows: 0, passed_to: before, last_is_open: open }

@@ -34,13 +34,13 @@ pub struct Editions {
 }
 
 /// One file, hashed as far as it has been seen to reach.
-pub struct Seal {
+pub struct FileDigest {
     file: File,
     hashed: Cursor,
     input: Option<NonZeroU64>,
 }
 
-impl Seal {
+impl FileDigest {
     /// Open it before the reader, so that a replacement between the two is noticed.
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| unreadable(path.display(), &error))?;
@@ -78,10 +78,15 @@ impl Editions {
     }
 
     /// The input to which the rows just read belong. It blocks while that is saved.
-    pub fn input(&mut self, key: &str, path: &Path, seal: &mut Seal) -> Result<Option<NonZeroU64>> {
+    pub fn input(
+        &mut self,
+        key: &str,
+        path: &Path,
+        digest: &mut FileDigest,
+    ) -> Result<Option<NonZeroU64>> {
         let saved = self.saved.get(key).copied();
         let edition =
-            seal.update(path, saved).map_err(|error| unreadable(path.display(), &error))?;
+            digest.update(path, saved).map_err(|error| unreadable(path.display(), &error))?;
         if let Some(changed) = edition.filter(|_| edition != saved) {
             self.saved.insert(key.to_owned(), changed);
             self.runtime.block_on(self.state.save(&self.saved))?;

@@ -9,7 +9,7 @@ use faucet_core::{Error, Result, Row, cause};
 use tokio_util::sync::CancellationToken;
 
 use crate::FileSourceConfig;
-use crate::bookmark::{Bookmark, Trail};
+use crate::bookmark::{Bookmark, RowOffsets};
 use crate::intact::Intact;
 use crate::parser::{Parsed, Parser};
 use crate::pipe::{self, Pipe};
@@ -109,11 +109,11 @@ impl Opener {
 
 impl Reader {
     /// From one to `most` rows, or `None` at the end.
-    pub fn next(&mut self, most: usize) -> Result<Option<(Vec<Row>, Trail)>> {
+    pub fn next(&mut self, most: usize) -> Result<Option<(Vec<Row>, RowOffsets)>> {
         self.read(most).map_err(|error| self.failed(&error))
     }
 
-    fn read(&mut self, most: usize) -> io::Result<Option<(Vec<Row>, Trail)>> {
+    fn read(&mut self, most: usize) -> io::Result<Option<(Vec<Row>, RowOffsets)>> {
         loop {
             // Each row above a table's first record may change how the next is cut.
             let at_top = self.parser.table.as_ref().is_some_and(|table| !table.has_columns());
@@ -127,7 +127,10 @@ impl Reader {
             if !rows.is_empty() {
                 let before = std::mem::replace(&mut self.reached, self.framer.mark());
                 let open = piece.frames.last().is_some_and(|frame| frame.end != End::Boundary);
-                return Ok(Some((rows, Trail::new(before, piece.start, piece.text, ends, open))));
+                return Ok(Some((
+                    rows,
+                    RowOffsets::new(before, piece.start, piece.text, ends, open),
+                )));
             }
         }
     }

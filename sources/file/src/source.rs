@@ -12,8 +12,8 @@ use faucet_core::{Ack, Batch, Ending, Error, Result, Source, SourceContext, asyn
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::bookmark::{Bookmarks, Trail};
-use crate::edition::{Editions, Seal};
+use crate::bookmark::{Bookmarks, RowOffsets};
+use crate::edition::{Editions, FileDigest};
 use crate::reader::{Opener, unreadable};
 use crate::{FileSourceConfig, pipe};
 
@@ -142,20 +142,20 @@ impl Feeder {
     fn feed(&mut self, path: &Path) -> Result<()> {
         let key: Arc<str> = Bookmarks::key(path).into();
         let bookmarks = self.bookmarks.as_ref().filter(|_| !pipe::is_pipe(path));
-        let mut seal =
-            bookmarks.and(self.editions.as_ref()).map(|_| Seal::open(path)).transpose()?;
+        let mut digest =
+            bookmarks.and(self.editions.as_ref()).map(|_| FileDigest::open(path)).transpose()?;
         let mut reader = match bookmarks.and_then(|all| all.borrow().files.get(&*key).copied()) {
             Some(bookmark) => self.opener.resume(path, bookmark)?,
             None => self.opener.open(path)?,
         };
-        while let Some((mut rows, trail)) = reader.next(self.batch_rows)? {
-            if let (Some(editions), Some(seal)) = (&mut self.editions, &mut seal)
-                && let Some(input) = editions.input(&key, path, seal)?
+        while let Some((mut rows, offsets)) = reader.next(self.batch_rows)? {
+            if let (Some(editions), Some(digest)) = (&mut self.editions, &mut digest)
+                && let Some(input) = editions.input(&key, path, digest)?
             {
-                trail.identify(input, &mut rows);
+                offsets.identify(input, &mut rows);
             }
             let ack =
-                bookmarks.map_or(Ack::None, |all| checkpoint(all.clone(), key.clone(), trail));
+                bookmarks.map_or(Ack::None, |all| checkpoint(all.clone(), key.clone(), offsets));
             if self.sender.blocking_send(Batch::new(rows, ack)).is_err() {
                 break;
             }
@@ -164,9 +164,9 @@ impl Feeder {
     }
 }
 
-fn checkpoint(bookmarks: watch::Sender<Bookmarks>, key: Arc<str>, mut trail: Trail) -> Ack {
+fn checkpoint(bookmarks: watch::Sender<Bookmarks>, key: Arc<str>, mut offsets: RowOffsets) -> Ack {
     Ack::checkpoint(move |rows| {
-        let bookmark = trail.after(rows);
+        let bookmark = offsets.after(rows);
         bookmarks.send_modify(|all| {
             all.files.insert(key.to_string(), bookmark);
         });

@@ -6,7 +6,7 @@ use faucet_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::source::{KafkaSource, Part, examine};
+use crate::source::{KafkaSource, Participation, examine};
 
 /// Reads Kafka topics as a member of a consumer group. `include_metadata` adds `topic`,
 /// `partition`, `offset`, `key`, `timestamp` (seconds) and `headers`.
@@ -104,7 +104,7 @@ impl SourceConfig for KafkaSourceConfig {
     }
 
     async fn open(&self, context: SourceContext) -> Result<Box<dyn Source>> {
-        Ok(Box::new(KafkaSource::open(self, context, Part::Member).await?))
+        Ok(Box::new(KafkaSource::open(self, context, Participation::Member).await?))
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {
@@ -113,6 +113,6 @@ impl SourceConfig for KafkaSourceConfig {
     }
 
     async fn peek(&self, context: SourceContext) -> Result<Box<dyn Source>> {
-        Ok(Box::new(KafkaSource::open(self, context, Part::Onlooker).await?))
+        Ok(Box::new(KafkaSource::open(self, context, Participation::Observer).await?))
     }
 }

@@ -15,7 +15,7 @@ use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
 const HANDOVER: Duration = Duration::from_secs(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub type Client = BaseConsumer<Group>;
+pub type Client = BaseConsumer<ConsumerGroup>;
 /// An offset for each topic and partition.
 pub type Offsets = BTreeMap<(String, i32), i64>;
 
@@ -68,7 +68,7 @@ pub fn edges(
     Ok(offsets)
 }
 
-pub struct Group {
+pub struct ConsumerGroup {
     pub health: Health,
     queues: HashMap<String, QueueMetrics>,
     state: Mutex<Membership>,
@@ -89,7 +89,7 @@ pub struct Membership {
     pub failure: Option<KafkaError>,
 }
 
-impl Group {
+impl ConsumerGroup {
     pub fn new(health: Health, queues: HashMap<String, QueueMetrics>) -> Self {
         Self { health, queues, state: Mutex::default(), settled: Arc::default() }
     }
@@ -127,7 +127,7 @@ impl Group {
     }
 }
 
-impl ClientContext for Group {
+impl ClientContext for ConsumerGroup {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
         match line.split_once(": offset reset") {
             Some((partition, _)) if matches!(level, RDKafkaLogLevel::Warning) => tracing::warn!(
@@ -157,7 +157,7 @@ impl ClientContext for Group {
     }
 }
 
-impl ConsumerContext for Group {
+impl ConsumerContext for ConsumerGroup {
     fn pre_rebalance(&self, client: &Client, rebalance: &Rebalance<'_>) {
         match rebalance {
             Rebalance::Assign(partitions) => {

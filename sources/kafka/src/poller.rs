@@ -100,7 +100,7 @@ impl Poller {
                 break;
             }
         }
-        self.tend()
+        self.maintain()
     }
 
     /// Returns whether a record came.
@@ -119,7 +119,7 @@ impl Poller {
         drop(membership);
         match polled {
             None => Ok(false),
-            Some(Err(error)) => self.heed(&error).map(|()| false),
+            Some(Err(error)) => self.handle_error(&error).map(|()| false),
             Some(Ok(record)) => {
                 if self.is_before_end(&record) && self.wanted > 0 {
                     self.wanted -= 1;
@@ -148,7 +148,7 @@ impl Poller {
             }
             self.pause();
             self.poll(Duration::ZERO)?;
-            self.tend()?;
+            self.maintain()?;
         };
         permit.send(Ok(self.page.take(&self.client.context().settled)));
         if paused && let Ok(partitions) = self.client.assignment() {
@@ -162,7 +162,7 @@ impl Poller {
     }
 
     /// Stores offsets, and counts an outage against `resilience.retry` while the client reconnects.
-    fn tend(&mut self) -> Result<()> {
+    fn maintain(&mut self) -> Result<()> {
         let group = self.client.context();
         group.store(&self.client);
         group.health.admitted()?;
@@ -211,7 +211,7 @@ impl Poller {
     }
 
     /// The client gets over most errors by itself. These it does not.
-    fn heed(&self, error: &KafkaError) -> Result<()> {
+    fn handle_error(&self, error: &KafkaError) -> Result<()> {
         let code = code_of(error);
         if let Some(denied) = self.client.context().health.denied(code) {
             return Err(denied);

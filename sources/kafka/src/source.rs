@@ -13,7 +13,7 @@ use rdkafka::consumer::Consumer;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::group::{Client, Group, Offsets, edges, list_of, offsets_of};
+use crate::group::{Client, ConsumerGroup, Offsets, edges, list_of, offsets_of};
 use crate::page::Page;
 use crate::poller::{Poller, uncommitted};
 use crate::{KafkaSourceConfig, OffsetReset};
@@ -22,10 +22,10 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(15);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The part that a source plays in its consumer group.
-pub enum Part {
+pub enum Participation {
     Member,
     /// It reads every partition from the group's offsets, and takes none from the members.
-    Onlooker,
+    Observer,
 }
 
 pub struct KafkaSource {
@@ -40,7 +40,7 @@ impl KafkaSource {
     pub async fn open(
         config: &KafkaSourceConfig,
         context: SourceContext,
-        part: Part,
+        participation: Participation,
     ) -> Result<Self> {
         let link = context.monitor.link();
         let queues =
@@ -52,11 +52,11 @@ impl KafkaSource {
             group.membership().starts = ends.clone();
         }
         let topics: Vec<&str> = config.topics.iter().map(String::as_str).collect();
-        match part {
-            Part::Member => {
+        match participation {
+            Participation::Member => {
                 client.subscribe(&topics).map_err(|error| config.connection.unusable(error))?
             }
-            Part::Onlooker => look_on(&client, &ends).await?,
+            Participation::Observer => observe(&client, &ends).await?,
         }
         group.health.attach(&link);
         Self::start(Poller {
@@ -125,7 +125,7 @@ fn client(
     {
         settings.set("session.timeout.ms", "15000");
     }
-    let group = Group::new(Health::new(connection), queues);
+    let group = ConsumerGroup::new(Health::new(connection), queues);
     settings.create_with_context(group).map(Arc::new).map_err(|error| connection.unusable(error))
 }
 
@@ -150,7 +150,7 @@ async fn ends(client: &Arc<Client>, topics: &[String]) -> Result<Offsets> {
     health.ask(move |timeout| edges(&own, list_of(&partitions), Offset::End, timeout)).await
 }
 
-async fn look_on(client: &Arc<Client>, partitions: &Offsets) -> Result<()> {
+async fn observe(client: &Arc<Client>, partitions: &Offsets) -> Result<()> {
     let (own, partitions) = (Arc::clone(client), partitions.clone());
     let assign = move |timeout| {
         let mut committed = own.committed_offsets(list_of(&partitions), timeout)?;

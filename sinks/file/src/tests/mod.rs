@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::FileSinkConfig;
 use crate::encoder::{Encoder, Group};
-use crate::target::{self, Target};
+use crate::target::Target;
 
 /// An output in a directory of its own.
 struct Output {
@@ -73,7 +73,7 @@ impl Output {
         let config = self.config.resolved().unwrap();
         let mut encoder = Encoder::new(&config);
         let monitor = faucet_core::Monitor::new("test", "file", "sink");
-        let target = target::open(&config, &self.upstream, &monitor, &mut encoder);
+        let target = crate::open::open(&config, &self.upstream, &monitor, &mut encoder);
         Ok(Writer(target.map_err(|error| error.to_string())?, encoder))
     }
 

@@ -62,8 +62,8 @@ impl Input {
             Some(bookmark) => opener.resume(&self.path, bookmark)?,
             None => opener.open(&self.path)?,
         };
-        while let Some((rows, mut trail)) = reader.next(3)? {
-            pass.bookmarks.extend((1..=rows.len()).map(|count| trail.after(count)));
+        while let Some((rows, mut offsets)) = reader.next(3)? {
+            pass.bookmarks.extend((1..=rows.len()).map(|count| offsets.after(count)));
             pass.rows.extend(rows);
         }
         Ok(())
