@@ -20,8 +20,8 @@ pub struct Bounds {
     pub mode: Mode,
     /// End after this many messages in all, and leave the rest untouched.
     pub max_messages: Option<u64>,
-    /// End after this long with nothing to read. With `mode: static` or `max_messages` it is
-    /// 0.25 unless set. Time spent blocked or reconnecting is not idle.
+    /// End after this long with nothing to read. Except on `rabbitmq_stream`, it is 0.25 unless
+    /// set when there is `mode: static` or `max_messages`. Time spent blocked or reconnecting is not idle.
     pub idle_timeout_secs: Option<Seconds>,
 }
 

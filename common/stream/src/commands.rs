@@ -17,7 +17,7 @@ const PROBE: u8 = u8::MAX;
 
 /// A request that failed.
 #[derive(Debug)]
-pub enum Refusal {
+pub enum RequestError {
     /// The stream does not exist, or is not this user's to use. Other streams may be fine.
     Stream(String),
     /// The broker takes no new publisher while it has an alarm.
@@ -25,17 +25,17 @@ pub enum Refusal {
     Other(Error),
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for RequestError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<RequestError> for Error {
+    fn from(refusal: RequestError) -> Self {
         match refusal {
-            Refusal::Stream(message) => Self::fatal(message),
-            Refusal::Alarm(error) | Refusal::Other(error) => error,
+            RequestError::Stream(message) => Self::fatal(message),
+            RequestError::Alarm(error) | RequestError::Other(error) => error,
         }
     }
 }
@@ -70,27 +70,31 @@ impl Connection {
         self.ask(request, |_| Ok(())).await
     }
 
-    fn refusal(&self, code: Code, permission: &str, stream: &str) -> Refusal {
+    fn refusal(&self, code: Code, permission: &str, stream: &str) -> RequestError {
         let server = &self.peer().server;
         let named = format!("stream {stream:?} on vhost {:?}", server.vhost);
         match code {
-            Code::NO_STREAM => Refusal::Stream(format!(
+            Code::NO_STREAM => RequestError::Stream(format!(
                 "{named} does not exist; create it, or set `create` to have faucet do so"
             )),
-            Code::ACCESS_REFUSED => {
-                Refusal::Stream(format!("the user lacks the {permission} permission for {named}"))
-            }
-            Code::UNAVAILABLE | Code::INTERNAL_ERROR => Refusal::Other(Error::connection(format!(
-                "{named} is not available; look for a node that is down"
-            ))),
-            Code(code) => Refusal::Stream(format!(
+            Code::ACCESS_REFUSED => RequestError::Stream(format!(
+                "the user lacks the {permission} permission for {named}"
+            )),
+            Code::UNAVAILABLE | Code::INTERNAL_ERROR => RequestError::Other(Error::connection(
+                format!("{named} is not available; look for a node that is down"),
+            )),
+            Code(code) => RequestError::Stream(format!(
                 "{server} refused a request about {named} (code {code}); its log says why"
             )),
         }
     }
 
     /// The node that leads a stream, which is created first if need be and `create` says how.
-    pub async fn leader(&self, stream: &str, mut create: Option<&Create>) -> Result<Node, Refusal> {
+    pub async fn leader(
+        &self,
+        stream: &str,
+        mut create: Option<&Create>,
+    ) -> Result<Node, RequestError> {
         let deadline = Instant::now() + ELECTION;
         loop {
             match (self.placement(stream).await?, create) {
@@ -116,10 +120,10 @@ impl Connection {
         Reader::new(&body).placement().map_err(|cause| self.malformed(cause))
     }
 
-    async fn create(&self, name: &str, request: Request<'_>) -> Result<(), Refusal> {
+    async fn create(&self, name: &str, request: Request<'_>) -> Result<(), RequestError> {
         match self.order(request).await? {
             Ok(()) | Err(Code::STREAM_EXISTS) => Ok(()),
-            Err(Code::PRECONDITION_FAILED) => Err(Refusal::Stream(format!(
+            Err(Code::PRECONDITION_FAILED) => Err(RequestError::Stream(format!(
                 "cannot create stream {name:?}: a queue has that name, it starts with \"amq.\", or the broker refuses a setting in `create`"
             ))),
             Err(code) => Err(self.refusal(code, "configure", name)),
@@ -172,10 +176,10 @@ impl Connection {
         publisher: u8,
         name: &str,
         stream: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let declared = self.order(Request::DeclarePublisher { publisher, name, stream }).await?;
         declared.map_err(|code| match code {
-            Code::PRECONDITION_FAILED => Refusal::Alarm(Error::connection(format!(
+            Code::PRECONDITION_FAILED => RequestError::Alarm(Error::connection(format!(
                 "{} takes no publisher now; look for a disk or memory alarm",
                 self.peer().server
             ))),
@@ -184,7 +188,7 @@ impl Connection {
     }
 
     /// The highest id stored under a producer's name, or 0.
-    pub async fn sequence(&self, name: &str, stream: &str) -> Result<u64, Refusal> {
+    pub async fn sequence(&self, name: &str, stream: &str) -> Result<u64, RequestError> {
         let answer =
             self.ask(Request::QuerySequence { name, stream }, |reader| reader.u64()).await?;
         answer.map_err(|code| self.refusal(code, "read", stream))

@@ -2,7 +2,7 @@
 
 use faucet_core::{Checkup, Result};
 
-use crate::{Cluster, Connection, Endpoint, Feature, Refusal};
+use crate::{Cluster, Connection, Endpoint, Feature, RequestError};
 
 /// The name under which an offset is asked for, and never stored.
 const NAME: &str = "faucet-doctor";
@@ -24,7 +24,9 @@ impl Usage<'_> {
         checkup.pass(format!("logged in to {server}, vhost {:?}", server.vhost));
         for stream in self.streams(&connection, checkup).await? {
             match connection.leader(&stream, None).await {
-                Err(Refusal::Stream(_)) if self.creates && connection.lacks(&stream).await? => {
+                Err(RequestError::Stream(_))
+                    if self.creates && connection.lacks(&stream).await? =>
+                {
                     checkup.pass(format!("stream {stream:?} will be created"));
                 }
                 Err(refusal) => checkup.note(Err(refusal.into())),
@@ -65,7 +67,7 @@ impl Usage<'_> {
         };
         match allowed {
             Ok(()) => checkup.pass(format!("stream {stream:?} exists, and the user may {verb} it")),
-            Err(Refusal::Alarm(error)) => checkup.warn(error.to_string()),
+            Err(RequestError::Alarm(error)) => checkup.warn(error.to_string()),
             Err(refusal) => checkup.note(Err(refusal.into())),
         }
         leader.close().await;

@@ -16,7 +16,7 @@ mod settings;
 mod tests;
 
 pub use cluster::Cluster;
-pub use commands::{Extent, Refusal};
+pub use commands::{Extent, RequestError};
 pub use connection::{Connection, Event, Events};
 pub use examine::Usage;
 pub use handshake::{Feature, Peer};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use faucet_common_stream::protocol::Node;
-use faucet_common_stream::{Cluster, Connection, Create, Event, Events, Refusal};
+use faucet_common_stream::{Cluster, Connection, Create, Event, Events, RequestError};
 use faucet_core::{Error, Link, Result};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
@@ -71,7 +71,7 @@ impl Lanes {
         destination: &Destination,
         create: Option<&Create>,
         names: Option<&Names>,
-    ) -> Result<&mut Lane, Refusal> {
+    ) -> Result<&mut Lane, RequestError> {
         if !self.open.contains_key(destination) {
             let lane = self.declare(destination, create, names).await?;
             self.open.insert(destination.clone(), lane);
@@ -84,7 +84,7 @@ impl Lanes {
         Destination { stream, input }: &Destination,
         create: Option<&Create>,
         names: Option<&Names>,
-    ) -> Result<Lane, Refusal> {
+    ) -> Result<Lane, RequestError> {
         let leader = self.any().leader(stream, create).await?;
         let slot = self.connection_to(&leader).await?;
         let connection = self.connections[slot].0.clone();
@@ -142,7 +142,7 @@ impl Lanes {
 impl Lane {
     /// Learns the highest id stored. What an earlier connection sent may still be arriving, so it
     /// asks until the answer stays the same.
-    pub async fn find_stored_id(&mut self, stream: &str) -> Result<(), Refusal> {
+    pub async fn find_stored_id(&mut self, stream: &str) -> Result<(), RequestError> {
         loop {
             let stored = self.connection.sequence(&self.name, stream).await?;
             if std::mem::replace(&mut self.stored_id, stored) == stored {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use faucet_common_stream::protocol::Publishing;
-use faucet_common_stream::{Cluster, Connection, Refusal};
+use faucet_common_stream::{Cluster, Connection, RequestError};
 use faucet_core::record::Origin;
 use faucet_core::{
     Ending, Error, ErrorKind, Link, Pace, Receipt, Record, Result, RowError, Sink, SinkContext,
@@ -77,21 +77,21 @@ impl StreamSink {
         };
         match sink.open_fixed_streams().await {
             // Writes wait for an alarm to clear, as they do when it comes later.
-            Ok(()) | Err(Refusal::Alarm(_)) => sink.link.up(),
+            Ok(()) | Err(RequestError::Alarm(_)) => sink.link.up(),
             Err(refusal) => return Err(refusal.into()),
         }
         Ok(sink)
     }
 
     /// Makes sure of the streams that are known before any row.
-    async fn open_fixed_streams(&mut self) -> Result<(), Refusal> {
+    async fn open_fixed_streams(&mut self) -> Result<(), RequestError> {
         for stream in self.router.fixed_streams() {
             self.open_lane(&Destination { stream, input: None }).await?;
         }
         Ok(())
     }
 
-    async fn open_lane(&mut self, to: &Destination) -> Result<(), Refusal> {
+    async fn open_lane(&mut self, to: &Destination) -> Result<(), RequestError> {
         if self.lanes.open.contains_key(to) {
             return Ok(());
         }
@@ -130,7 +130,7 @@ impl StreamSink {
             };
             match opened {
                 Ok(()) => self.pack_lane(&destination, records, rows, time, &mut packed),
-                Err(Refusal::Stream(message)) if self.router.fixed_streams().is_empty() => {
+                Err(RequestError::Stream(message)) if self.router.fixed_streams().is_empty() => {
                     self.names.iter_mut().for_each(|names| names.note_refusal(&destination.stream));
                     let error = RowError::new(ErrorKind::Route, message);
                     packed.failed.extend(rows.into_iter().map(|row| (row, error.clone())));
@@ -251,8 +251,8 @@ impl StreamSink {
     }
 }
 
-fn feeds_itself(stream: &str) -> Refusal {
-    Refusal::Stream(format!(
+fn feeds_itself(stream: &str) -> RequestError {
+    RequestError::Stream(format!(
         "the pipeline reads stream {stream:?} too, and would feed its own input"
     ))
 }

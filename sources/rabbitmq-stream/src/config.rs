@@ -1,6 +1,5 @@
 use faucet_common_stream::{Create, Creation, Endpoint, MAX_NAME_BYTES, Usage, name_problem};
-use faucet_core::consume::{Mode, Reading};
-use faucet_core::policy::Seconds;
+use faucet_core::consume::{Bounds, Reading};
 use faucet_core::{
     Check, Checkup, Result, Source, SourceConfig, SourceContext, SourceFacts, async_trait,
 };
@@ -22,9 +21,8 @@ pub struct StreamSourceConfig {
     pub super_stream: Option<String>,
     /// Create it if it does not exist: `true`, or how.
     pub create: Option<Creation>,
-    /// Whether to stop at the end.
-    #[serde(default)]
-    pub mode: Mode,
+    #[serde(flatten)]
+    pub bounds: Bounds,
     /// Where to start when no position is saved.
     #[serde(default)]
     pub start_from: StartFrom,
@@ -49,11 +47,6 @@ pub struct StreamSourceConfig {
     pub single_active_consumer: bool,
     #[serde(flatten)]
     pub reading: Reading,
-    /// Stop after this many messages.
-    #[schemars(range(min = 1))]
-    pub max_messages: Option<u64>,
-    /// Stop after this long with nothing to read. Time spent reconnecting is not idle.
-    pub idle_timeout_secs: Option<Seconds>,
     /// The most records that may be read and not yet settled.
     #[schemars(range(min = 1))]
     pub max_backlog: Option<u32>,

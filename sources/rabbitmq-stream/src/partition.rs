@@ -10,7 +10,7 @@ use faucet_common_stream::{Cluster, Connection, Event, Events};
 use faucet_core::policy::Outage;
 use faucet_core::{Batch, Error, Link, QueueMetrics, Result, SourceContext};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -162,11 +162,8 @@ impl Partition {
     /// Returns only with the failure that ends it.
     async fn follow(&mut self, session: &mut Option<Session>) -> Error {
         loop {
-            let attempt = match session {
-                Some(session) => self.serve(session).await,
-                None => self.reconnect().await.map(|new| *session = Some(new)),
-            };
-            let Err(cause) = attempt else { continue };
+            let serving = session.as_mut().expect("it is only gone while reconnecting");
+            let Err(cause) = self.serve(serving).await else { continue };
             if !cause.is_connection() {
                 return cause;
             }
@@ -174,9 +171,11 @@ impl Partition {
             self.link.down();
             self.set_busy(true);
             self.metrics.up.set(0);
-            match self.outage.failed(self.plan.context.monitor.name(), &cause) {
-                Ok(wait) => sleep(wait).await,
-                Err(gave_up) => return gave_up,
+            let (plan, mut outage) = (Arc::clone(&self.plan), self.outage.clone());
+            let who = plan.context.monitor.name();
+            match outage.reconnect(who, cause, self, |own| Box::pin(own.reconnect())).await {
+                Ok(new) => (*session, self.outage) = (Some(new), outage),
+                Err(error) => return error,
             }
         }
     }
@@ -207,7 +206,7 @@ impl Partition {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => self.tick(session).await?,
-                event = session.events.next() => self.heed(event?, session).await?,
+                event = session.events.next() => self.handle(event?, session).await?,
                 Some(slot) = async { outbox?.reserve_owned().await.ok() } => {
                     self.hand_on(session, slot)?;
                 }
@@ -215,7 +214,7 @@ impl Partition {
         }
     }
 
-    async fn heed(&mut self, event: Event, session: &mut Session) -> Result<()> {
+    async fn handle(&mut self, event: Event, session: &mut Session) -> Result<()> {
         match event {
             Event::Chunk { subscription: SUBSCRIPTION, chunk, room } => {
                 session.credit = session.credit.saturating_sub(1);

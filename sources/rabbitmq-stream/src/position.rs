@@ -153,7 +153,7 @@ impl Survey<'_> {
             None => saved.map(|saved| saved.mark.next),
         };
         let mut cursor = Cursor::new(stream, config.on_gap);
-        cursor.until = (config.mode == Mode::Static).then_some(extent.end);
+        cursor.until = (config.bounds.mode == Mode::Static).then_some(extent.end);
         cursor.known_end = extent.end;
         cursor.not_before_ms = config.start_from_timestamp_ms.filter(|_| resumed.is_none());
         cursor.next = match resumed {

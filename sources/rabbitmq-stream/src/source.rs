@@ -93,7 +93,7 @@ impl StreamSource {
             unpacking: None,
             sieve: config.filter.as_ref().map(Sieve::new),
             checkpointer,
-            wanted: config.max_messages.unwrap_or(u64::MAX),
+            wanted: config.bounds.max_messages.unwrap_or(u64::MAX),
             backlog: Arc::new(Semaphore::new(backlog)),
         })
     }
@@ -139,7 +139,10 @@ async fn streams(config: &StreamSourceConfig, cluster: &Cluster) -> Result<Vec<S
 
 /// Resolves once no stream has been busy for `idle_timeout_secs`.
 async fn idle(plan: &Plan) {
-    let Some(limit) = plan.config.idle_timeout_secs else { return std::future::pending().await };
+    // A stream knows its end, and a count may be of messages still to be written: neither implies it.
+    let Some(limit) = plan.config.bounds.idle_timeout_secs else {
+        return std::future::pending().await;
+    };
     let mut busy = plan.busy.subscribe();
     loop {
         let all_quiet = busy.borrow_and_update().is_empty();

@@ -44,7 +44,7 @@ pub enum Notice {
     Close,
 }
 
-type Dialing = Pin<Box<dyn Future<Output = (Dialer, Result<Connection>)> + Send>>;
+type Dialing = Pin<Box<dyn Future<Output = (Dialer, Outage, Result<Connection>)> + Send>>;
 
 pub struct Task {
     shared: Arc<Shared>,
@@ -158,8 +158,8 @@ impl Task {
             () = shared.done.cancelled(), if !is_done => {}
             _ = backlog.changed(), if !has_room => {}
             () = sleep_until(wake.into()) => self.gathering_until = None,
-            Some((dialer, dialed)) = if_any(self.dialing.as_mut()) => {
-                (self.dialer, self.dialing) = (dialer, None);
+            Some((dialer, outage, dialed)) = if_any(self.dialing.as_mut()) => {
+                (self.dialer, self.outage, self.dialing) = (dialer, outage, None);
                 self.connected(dialed?)?;
             }
             Some(event) = if_any(self.connection.as_mut().map(Connection::next)) => {
@@ -369,17 +369,14 @@ impl Task {
                 "{who}: {error}; the broker will deliver {unacked} messages again"
             );
         }
-        match self.outage.failed(shared.name(), &error) {
-            Err(error) => shared.fail(error),
-            Ok(wait) => {
-                let mut dialer = self.dialer.clone();
-                self.dialing = Some(Box::pin(async move {
-                    sleep(wait).await;
-                    let dialed = dialer.reconnect().await;
-                    (dialer, dialed)
-                }));
-            }
-        }
+        let (mut dialer, mut outage) = (self.dialer.clone(), self.outage.clone());
+        let who = shared.name().to_owned();
+        self.dialing = Some(Box::pin(async move {
+            let dialed = outage
+                .reconnect(&who, error, &mut dialer, |dialer| Box::pin(dialer.reconnect()))
+                .await;
+            (dialer, outage, dialed)
+        }));
     }
 
     /// Ends the connection once the broker has shown that it took in every acknowledgement.
