@@ -15,7 +15,9 @@ use tokio::io::AsyncWrite;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
-use crate::wire::{Decoder, HEARTBEAT, Incoming, Malformed, Refusal, Reply, Request, put_body};
+use crate::wire::{
+    Decoder, HEARTBEAT, Incoming, Malformed, Reason, Refusal, Reply, Request, put_body,
+};
 
 const READ_BUFFER: usize = 256 << 10;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,6 +55,7 @@ pub struct Connection {
     set_aside: VecDeque<(u16, Incoming)>,
     reading: bool,
     broken: bool,
+    refused_for: Option<Reason>,
     caught_up: bool,
     heard_at: Instant,
     wrote_at: Instant,
@@ -75,6 +78,7 @@ impl Connection {
             set_aside: VecDeque::new(),
             reading: true,
             broken: false,
+            refused_for: None,
             caught_up: true,
             heard_at: now,
             wrote_at: now,
@@ -168,6 +172,7 @@ impl Connection {
     pub async fn call(&mut self, channel: u16, request: Request<'_>) -> Result<Reply, Failure> {
         self.send(channel, request)?;
         self.set_reading(true);
+        self.refused_for = None;
         let answer = async {
             loop {
                 let Some((from, incoming)) = self.receive().await? else { continue };
@@ -202,6 +207,11 @@ impl Connection {
     /// Whether a failed call lost the connection, and not just its channel.
     pub fn is_broken(&self) -> bool {
         self.broken
+    }
+
+    /// Why the broker closed a channel or the connection, if it has since the last call began.
+    pub fn refused_for(&self) -> Option<Reason> {
+        self.refused_for
     }
 
     /// Says goodbye. A blocked broker never answers, so the wait is short.
@@ -240,19 +250,20 @@ impl Connection {
     /// answer would cost the whole connection.
     fn hand_over(&mut self, channel: u16, incoming: Incoming) -> Result<Incoming> {
         match &incoming {
-            Incoming::Reply(Reply::ChannelClosed(_)) => {
+            Incoming::Reply(Reply::ChannelClosed(refusal)) => {
+                self.refused_for = Some(refusal.reason);
                 self.send(channel, Request::CloseChannelOk)?
             }
             Incoming::Reply(Reply::ConnectionClosed(refusal)) => {
+                self.refused_for = Some(refusal.reason);
                 self.send(0, Request::CloseConnectionOk)?;
                 let _best_effort =
                     self.poll_write(&mut Context::from_waker(std::task::Waker::noop()));
                 let message = format!("{} closed the connection: {refusal}", self.server);
                 let may_pass = match refusal.code {
-                    // It is also how a queue of a kind that the broker has given up is refused.
-                    Refusal::INTERNAL_ERROR => !refusal.text.contains("is deprecated"),
+                    Refusal::INTERNAL_ERROR => refusal.reason != Reason::Deprecated,
                     // A closed channel counts against the user's limit for a moment longer.
-                    Refusal::NOT_ALLOWED => refusal.text.contains("limit of"),
+                    Refusal::NOT_ALLOWED => refusal.reason == Reason::Limit,
                     code => code == Refusal::FORCED,
                 };
                 return Err(if may_pass {

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use faucet_core::record::{Header, Message, Table};
 use faucet_core::{Checkup, Error, Result};
 
-use crate::wire::{Incoming, Publish, Refusal, Reply, Request};
+use crate::wire::{Incoming, Publish, Reason, Refusal, Reply, Request};
 use crate::{Binding, Connection, ConnectionConfig, Event, ExchangeKind, Failure, Queue};
 
 /// A refusal costs its channel, so each check opens this one anew.
@@ -159,7 +159,7 @@ impl Examiner {
         self.connection.send_frames(&heading(exchange, 0, &self.connection)?);
         match self.ask(Request::Qos { prefetch: 1 }).await {
             Err(Failure::Broken(error)) => return Err(error),
-            Err(Failure::Refused(refusal)) if !refusal.is_topic_permission() => {
+            Err(Failure::Refused(refusal)) if refusal.reason != Reason::TopicPermission => {
                 checkup.fail(Failure::Refused(refusal).explain(&what, |_| None));
             }
             _ => checkup.pass(format!("the user may {what}")),

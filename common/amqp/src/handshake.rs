@@ -9,7 +9,7 @@ use faucet_core::record::{Header, Table};
 use faucet_core::{Error, Result};
 
 use crate::config::Target;
-use crate::wire::{Incoming, PROTOCOL_HEADER, Refusal, Reply, Request, put_fields};
+use crate::wire::{Incoming, PROTOCOL_HEADER, Reason, Refusal, Reply, Request, put_fields};
 use crate::{Connection, ConnectionConfig};
 
 /// What is used when the broker sets no limit of its own.
@@ -129,7 +129,7 @@ async fn reply(connection: &mut Connection, refused: &Error) -> Result<Reply> {
         let server = connection.server();
         return Err(match refusal.code {
             Refusal::FORBIDDEN => refused.clone(),
-            Refusal::NOT_ALLOWED if !refusal.text.contains("limit") => Error::fatal(format!(
+            Refusal::NOT_ALLOWED if refusal.reason != Reason::Limit => Error::fatal(format!(
                 "{server} refused vhost {:?} ({refusal}); check that it exists and that the user has permissions on it",
                 server.vhost
             )),

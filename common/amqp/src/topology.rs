@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::wire::{Refusal, Reply, Request};
+use crate::wire::{Reason, Refusal, Reply, Request};
 use crate::{Connection, Failure, check_name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -111,15 +111,12 @@ impl Failure {
             return Error::connection(format!("cannot {what}: {refusal}"));
         }
         Error::fatal(advice(refusal.code).unwrap_or_else(|| {
-            let cure = match refusal.code {
-                Refusal::FORBIDDEN if refusal.text.contains("exclusive") => {
-                    "; stop its exclusive consumer"
-                }
-                Refusal::FORBIDDEN if refusal.text.contains("for user") => {
-                    "; grant that permission with rabbitmqctl set_permissions"
-                }
-                Refusal::LOCKED => "; it belongs to another connection",
-                Refusal::PRECONDITION_FAILED if refusal.text.contains("inequivalent") => {
+            let cure = match refusal.reason {
+                Reason::ExclusiveConsumer => "; stop its exclusive consumer",
+                Reason::Permission => "; grant that permission with rabbitmqctl set_permissions",
+                Reason::TopicPermission => "; grant it with rabbitmqctl set_topic_permissions",
+                Reason::Locked => "; it belongs to another connection",
+                Reason::Inequivalent => {
                     "; it exists with other settings, so match them or do not declare it"
                 }
                 _ => "",

@@ -14,6 +14,7 @@ mod parking;
 mod publishing;
 mod publishing_faults;
 mod queues;
+mod round_trips;
 mod slow_sinks;
 mod slow_steps;
 mod stuck_sink;

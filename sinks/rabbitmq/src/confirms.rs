@@ -11,6 +11,7 @@ use faucet_common_amqp::wire::Refusal;
 use faucet_core::{ErrorKind, Reporter, RowError, RowStatus, Tracker};
 use tokio::time::Instant;
 
+use crate::dry_run::DryRuns;
 use crate::encoder::Encoded;
 use crate::returns::Returned;
 use crate::risk::{Experience, Outlook};
@@ -23,10 +24,13 @@ struct Row {
     /// A return that may have been this row's, though it was put down to another.
     doubt: Option<Box<RowError>>,
     done: bool,
+    /// Its dry run was refused, so it gets no other.
+    tried: bool,
 }
 
 pub struct Confirms {
     pub tracker: Tracker,
+    pub dry_runs: DryRuns,
     timeout: Duration,
     experience: Experience,
     /// From the oldest row that is not done. Their ids, which are the tracker's, count from `first_row`.
@@ -45,9 +49,10 @@ pub struct Confirms {
 }
 
 impl Confirms {
-    pub fn new(timeout: Duration) -> Self {
+    pub fn new(timeout: Duration, dry_runs: bool) -> Self {
         Self {
             tracker: Tracker::default(),
+            dry_runs: DryRuns::new(dry_runs),
             timeout,
             experience: Experience::default(),
             rows: VecDeque::new(),
@@ -79,6 +84,9 @@ impl Confirms {
 
     /// The next row, if one may be published now.
     pub fn next_row(&mut self, now: Instant) -> Option<&Encoded> {
+        if self.dry_runs.is_under_way() {
+            return None;
+        }
         loop {
             let id = *self.waiting.front()?;
             let alone = match self.experience.outlook(&self.rows[self.index(id)].encoded.risks, now)
@@ -94,10 +102,41 @@ impl Confirms {
             if (alone || self.alone) && !self.published.is_empty() {
                 return None;
             }
+            if alone && id >= self.suspects_end && self.begin_dry_runs(id, now) {
+                return None;
+            }
             self.alone = alone;
             self.published.push_back(self.waiting.pop_front());
             return Some(&self.rows[self.index(id)].encoded);
         }
+    }
+
+    /// Nothing is in flight meanwhile, since a user at their limit of channels loses the connection.
+    fn begin_dry_runs(&mut self, next: u64, now: Instant) -> bool {
+        if self.dry_runs.may_open && !self.rows[self.index(next)].tried {
+            let waiting = self.waiting.iter().filter_map(|id| {
+                let row = &self.rows[(id - self.first_row) as usize];
+                (!row.tried).then_some((*id, &row.encoded))
+            });
+            self.dry_runs.plan(waiting, &self.experience, now);
+        }
+        self.dry_runs.is_under_way()
+    }
+
+    pub fn dry_run_accepted(&mut self, now: Instant) {
+        if let Some(dry_run) = self.dry_runs.accepted() {
+            self.experience.accept(&dry_run.risks);
+            self.extend_deadlines(now);
+        }
+    }
+
+    /// Says whether the refusal is of some rows only.
+    pub fn dry_run_refused(&mut self, refusal: &Refusal, now: Instant) -> bool {
+        let Some(dry_run) = self.dry_runs.refused() else { return true };
+        let index = self.index(dry_run.row);
+        self.rows[index].tried = true;
+        self.extend_deadlines(now);
+        self.experience.refuse(&dry_run.risks, refusal, now).is_some()
     }
 
     /// Marks the row that came back. Says whether there is one.

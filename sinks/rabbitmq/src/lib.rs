@@ -5,6 +5,7 @@
 
 mod config;
 mod confirms;
+mod dry_run;
 mod encoder;
 mod examine;
 mod publisher;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 pub use config::{DeclaredQueue, RabbitmqSink};
 use encoder::Encoder;
+use faucet_common_amqp::wire::Reason;
 use faucet_common_amqp::{Connection, Dialer};
 use faucet_core::{
     Check, Checkup, Descriptor, Ending, Link, Pace, Receipt, Record, Result, Sink, SinkConfig,
@@ -46,8 +48,8 @@ impl SinkConfig for RabbitmqSink {
         let link = context.monitor.link();
         let mut dialer = self.connection.dialer(context.monitor.name())?;
         let config = Arc::new(self.clone());
-        let session = Session::start(dialer.connect().await?, &config, &link).await?;
-        Ok(Box::new(OpenSink { config, dialer, link, session }))
+        let session = Session::start(dialer.connect().await?, &config, &link, true).await?;
+        Ok(Box::new(OpenSink { config, dialer, link, session, at_channel_limit: false }))
     }
 }
 
@@ -56,6 +58,8 @@ struct OpenSink {
     dialer: Dialer,
     link: Link,
     session: Session,
+    /// A second channel has cost this user a connection.
+    at_channel_limit: bool,
 }
 
 /// What lasts as long as one connection.
@@ -69,9 +73,13 @@ impl Session {
         connection: Connection,
         config: &Arc<RabbitmqSink>,
         link: &Link,
+        dry_runs: bool,
     ) -> Result<Self> {
         let encoder = Encoder::new(config, connection.frame_max());
-        Ok(Self { encoder, publisher: publisher::start(connection, config, link.clone()).await? })
+        Ok(Self {
+            encoder,
+            publisher: publisher::start(connection, config, link.clone(), dry_runs).await?,
+        })
     }
 }
 
@@ -93,12 +101,16 @@ impl Sink for OpenSink {
     }
 
     async fn reconnect(&mut self) -> Result<()> {
-        // A refusal that came while no receipt was open has not reached the engine yet.
-        if let Some(error) = self.session.publisher.fatal_error() {
-            return Err(error);
+        if let Some((error, reason)) = self.session.publisher.ending() {
+            // A refusal that came while no receipt was open has not reached the engine yet.
+            if !error.is_connection() {
+                return Err(error.clone());
+            }
+            self.at_channel_limit |= *reason == Some(Reason::Limit);
         }
+        let connection = self.dialer.reconnect().await?;
         self.session =
-            Session::start(self.dialer.reconnect().await?, &self.config, &self.link).await?;
+            Session::start(connection, &self.config, &self.link, !self.at_channel_limit).await?;
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use faucet_common_amqp::wire::{Incoming, Refusal, Reply, Request};
+use faucet_common_amqp::wire::{Incoming, Reason, Refusal, Reply, Request};
 use faucet_common_amqp::{Connection, Event, Failure};
 use faucet_core::{Error, Link, Outcome, Receipt, Reporter, Result, RowError};
 use tokio::sync::mpsc;
@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::confirms::Confirms;
+use crate::dry_run::DRY_RUN_CHANNEL;
 use crate::encoder::Encoded;
 use crate::returns::Returned;
 use crate::risk::is_about_the_exchange;
@@ -25,10 +26,12 @@ const PROBE_AFTER: Duration = Duration::from_secs(10);
 const DEAD_AFTER: Duration = Duration::from_secs(30);
 
 type Write = (Vec<Result<Encoded, RowError>>, Reporter);
+/// What ended the connection, and the broker's reason if it gave one.
+type Ending = (Error, Option<Reason>);
 
 pub struct Handle {
     writes: mpsc::UnboundedSender<Write>,
-    error: Arc<OnceLock<Error>>,
+    ending: Arc<OnceLock<Ending>>,
     task: AbortOnDropHandle<Result<()>>,
 }
 
@@ -40,8 +43,8 @@ impl Handle {
         receipt
     }
 
-    pub fn fatal_error(&self) -> Option<Error> {
-        self.error.get().filter(|error| !error.is_connection()).cloned()
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ending.get()
     }
 
     pub async fn close(self) -> Result<()> {
@@ -55,6 +58,7 @@ pub async fn start(
     mut connection: Connection,
     config: &Arc<RabbitmqSink>,
     link: Link,
+    dry_runs: bool,
 ) -> Result<Handle> {
     connection.open_channel(CHANNEL).await?;
     if let Some(exchange) = config.exchange.as_fixed().filter(|name| !name.is_empty()) {
@@ -68,7 +72,8 @@ pub async fn start(
     }
     link.up();
     let now = Instant::now();
-    let confirms = Confirms::new(config.publish_timeout_secs.0);
+    let dry_runs = dry_runs && config.confirm && connection.channel_max() >= DRY_RUN_CHANNEL;
+    let confirms = Confirms::new(config.publish_timeout_secs.0, dry_runs);
     let publisher = Publisher {
         config: Arc::clone(config),
         connection,
@@ -79,11 +84,11 @@ pub async fn start(
         probed_at: now,
     };
     let (writes, receiver) = mpsc::unbounded_channel();
-    let error = Arc::default();
+    let ending = Arc::default();
     Ok(Handle {
         writes,
-        task: AbortOnDropHandle::new(tokio::spawn(publisher.run(receiver, Arc::clone(&error)))),
-        error,
+        task: AbortOnDropHandle::new(tokio::spawn(publisher.run(receiver, Arc::clone(&ending)))),
+        ending,
     })
 }
 
@@ -102,10 +107,11 @@ impl Publisher {
     async fn run(
         mut self,
         mut writes: mpsc::UnboundedReceiver<Write>,
-        ended: Arc<OnceLock<Error>>,
+        ended: Arc<OnceLock<Ending>>,
     ) -> Result<()> {
         let Err(error) = self.serve(&mut writes).await else { return self.close().await };
-        self.confirms.tracker.abandon(ended.get_or_init(|| error.clone()).clone());
+        ended.get_or_init(|| (error.clone(), self.connection.refused_for()));
+        self.confirms.tracker.abandon(error.clone());
         self.link.down();
         drop(self);
         while let Some((_, reporter)) = writes.recv().await {
@@ -122,6 +128,7 @@ impl Publisher {
             {
                 self.connection.publish(CHANNEL, &row.head, &row.body);
             }
+            self.send_dry_runs()?;
             self.confirms.tracker.expire(now, self.config.publish_timeout_secs.0);
             let wake =
                 self.watch(now)?.into_iter().chain(self.confirms.tracker.next_deadline()).min();
@@ -138,6 +145,34 @@ impl Publisher {
                 () = sleep_until(wake.unwrap_or(now)), if wake.is_some() => {}
             }
         }
+    }
+
+    fn send_dry_runs(&mut self) -> Result<()> {
+        let Some(round) = self.confirms.dry_runs.take_unsent() else { return Ok(()) };
+        self.connection.send(DRY_RUN_CHANNEL, Request::OpenChannel)?;
+        self.connection.send(DRY_RUN_CHANNEL, Request::SelectTransactions)?;
+        round.iter().try_for_each(|dry_run| {
+            let blank = vec![0; dry_run.risks.body_bytes];
+            self.connection.publish(DRY_RUN_CHANNEL, &dry_run.head, &blank);
+            self.connection.send(DRY_RUN_CHANNEL, Request::Rollback)
+        })
+    }
+
+    fn receive_dry_run(&mut self, reply: Reply, now: Instant) -> Result<()> {
+        self.owed_since = now;
+        if let Reply::ChannelClosed(refusal) = reply {
+            if !self.confirms.dry_run_refused(&refusal, now) {
+                return Err(self.refused(refusal));
+            }
+        } else if Request::Rollback.is_answered_by(&reply) {
+            self.confirms.dry_run_accepted(now);
+            if !self.confirms.dry_runs.is_under_way() {
+                self.connection.send(DRY_RUN_CHANNEL, Request::CloseChannel)?;
+            }
+        } else if reply == Reply::CHANNEL_CLOSED {
+            self.confirms.dry_runs.may_open = true;
+        }
+        Ok(())
     }
 
     /// Gives up on a broker that owes confirms and shows no reason, and says when to look again.
@@ -167,21 +202,24 @@ impl Publisher {
     fn handle(&mut self, event: Event) -> Result<()> {
         let now = Instant::now();
         match event {
-            Event::On(_, incoming) => self.receive(incoming, now)?,
+            Event::On(channel, incoming) => self.receive(channel, incoming, now)?,
             Event::Flushed if self.config.confirm => {}
             Event::Flushed => {
                 let all = Reply::Confirm { tag: u64::MAX, multiple: true, accepted: true };
-                self.receive(Incoming::Reply(all), now)?
+                self.receive(CHANNEL, Incoming::Reply(all), now)?
             }
         }
-        while let Some((_, incoming)) = self.connection.next_buffered()? {
-            self.receive(incoming, now)?;
+        while let Some((channel, incoming)) = self.connection.next_buffered()? {
+            self.receive(channel, incoming, now)?;
         }
         Ok(())
     }
 
-    fn receive(&mut self, incoming: Incoming, now: Instant) -> Result<()> {
+    fn receive(&mut self, channel: u16, incoming: Incoming, now: Instant) -> Result<()> {
         match incoming {
+            Incoming::Reply(reply) if channel == DRY_RUN_CHANNEL => {
+                self.receive_dry_run(reply, now)?
+            }
             Incoming::Message { route, properties, body } => {
                 if !self.confirms.returned(Returned::new(&route, properties, body)) {
                     // Its row would otherwise be confirmed and count as delivered.

@@ -2,18 +2,19 @@
 //!
 //! A closed channel takes with it the confirms of rows that were already queued, and resending
 //! those would duplicate them. So a row with a trait that the broker has not yet accepted is
-//! published alone: if the channel closes, it is the guilty one and no other is in doubt.
+//! published alone: if the channel closes, it is the guilty one and no other is in doubt. Where
+//! many rows would go alone, a `dry_run` asks about them all at once.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use faucet_common_amqp::wire::Refusal;
+use faucet_common_amqp::wire::{Reason, Refusal};
 use faucet_core::record::{Header, Message, Text};
 use faucet_core::{ErrorKind, RowError};
 use tokio::time::Instant;
 
 /// Sizes are proven in steps of this, since a size limit is nearly always a multiple of it.
-const SIZE_STEP: usize = 512;
+pub const SIZE_STEP: usize = 512;
 /// How long rows fail for a refused name before the broker is asked again.
 const REFUSAL_LASTS: Duration = Duration::from_secs(1);
 /// Names come from records, so what is remembered of them needs a bound.
@@ -34,7 +35,7 @@ pub enum Name {
 
 #[derive(Debug, Clone, Default)]
 pub struct Risks {
-    body_bytes: usize,
+    pub body_bytes: usize,
     names: Vec<Name>,
 }
 
@@ -56,6 +57,21 @@ impl Risks {
     pub fn add_blind_route(&mut self, exchange: &str, key: &[u8], copies: &Header) {
         let (exchange, key, copies) = (exchange.to_owned(), key.to_vec(), copies.to_json());
         self.names.push(Name::BlindRoute { exchange, key, copies });
+    }
+
+    /// The names that the broker checks in a dry run too.
+    pub fn checked_names(&self) -> impl Iterator<Item = &Name> {
+        self.names.iter().filter(|name| matches!(name, Name::Exchange(_) | Name::User(_)))
+    }
+
+    pub fn of_dry_run(&self, body_bytes: usize) -> Self {
+        Self { body_bytes, names: self.checked_names().cloned().collect() }
+    }
+
+    pub fn user(&self) -> Option<&Text> {
+        self.names
+            .iter()
+            .find_map(|name| if let Name::User(user) = name { Some(user) } else { None })
     }
 
     pub fn blind_route(&self) -> Option<&Name> {
@@ -87,12 +103,22 @@ impl Experience {
         if let Some((_, error)) = refusals.find(|(until, _)| now < *until) {
             return Outlook::Doomed(error.clone());
         }
-        let fits = risks.body_bytes <= self.size_limit.unwrap_or(self.proven_bytes.max(SIZE_STEP));
-        if fits && risks.names.iter().all(|name| self.accepted.contains(name)) {
+        if risks.body_bytes <= self.fitting_bytes()
+            && risks.names.iter().all(|name| self.accepts(name))
+        {
             Outlook::Proven
         } else {
             Outlook::Unproven
         }
+    }
+
+    /// The largest body that is known to fit.
+    pub fn fitting_bytes(&self) -> usize {
+        self.size_limit.unwrap_or(self.proven_bytes.max(SIZE_STEP))
+    }
+
+    pub fn accepts(&self, name: &Name) -> bool {
+        self.accepted.contains(name)
     }
 
     pub fn accept(&mut self, risks: &Risks) {
@@ -110,13 +136,13 @@ impl Experience {
         }
     }
 
-    /// Learns from the refusal of a row that was alone. Gives its error, or `None` if the refusal
-    /// is of the sink's fixed exchange, and so of every row.
+    /// Learns from the refusal of a dry run, or of a row that was alone. Gives its error, or `None`
+    /// if the refusal is of the sink's fixed exchange, and so of every row.
     pub fn refuse(&mut self, risks: &Risks, refusal: &Refusal, now: Instant) -> Option<RowError> {
         let named = |wanted: fn(&Name) -> bool| risks.names.iter().find(|name| wanted(name));
         let rejected =
             RowError::new(ErrorKind::Rejected, format!("the broker refused it: {refusal}"));
-        let (guilty, error) = match refusal.code {
+        let (guilty, error) = match refusal.reason {
             _ if is_about_the_exchange(refusal) => {
                 let name @ Name::Exchange(exchange) =
                     named(|name| matches!(name, Name::Exchange(_)))?
@@ -129,18 +155,12 @@ impl Experience {
                 );
                 (Some(name), if refusal.code == Refusal::NOT_FOUND { missing } else { rejected })
             }
-            // "message size 20 is larger than configured max size 10"
-            _ if refusal.text.starts_with("message size") => {
-                self.size_limit =
-                    refusal.text.rsplit(' ').next().and_then(|limit| limit.parse().ok());
-                (None, self.size_limit.map_or(rejected, |limit| too_large(risks.body_bytes, limit)))
+            Reason::TooLarge(limit) => {
+                self.size_limit = Some(limit);
+                (None, too_large(risks.body_bytes, limit))
             }
-            _ if refusal.text.contains("user_id") => {
-                (named(|name| matches!(name, Name::User(_))), rejected)
-            }
-            _ if refusal.text.contains("fast reply") => {
-                (named(|name| *name == Name::DirectReplyTo), rejected)
-            }
+            Reason::UserId => (named(|name| matches!(name, Name::User(_))), rejected),
+            Reason::DirectReplyTo => (named(|name| *name == Name::DirectReplyTo), rejected),
             _ => (None, rejected),
         };
         if let Some(name) = guilty {
@@ -157,7 +177,7 @@ impl Experience {
 /// A topic permission depends on the row's key; any other 403 or 404 is about the exchange.
 pub fn is_about_the_exchange(refusal: &Refusal) -> bool {
     refusal.code == Refusal::NOT_FOUND
-        || (refusal.code == Refusal::FORBIDDEN && !refusal.is_topic_permission())
+        || (refusal.code == Refusal::FORBIDDEN && refusal.reason != Reason::TopicPermission)
 }
 
 fn too_large(bytes: usize, limit: usize) -> RowError {

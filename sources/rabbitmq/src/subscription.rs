@@ -4,7 +4,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use faucet_common_amqp::wire::{Refusal, Reply, Request};
+use faucet_common_amqp::wire::{Reason, Refusal, Reply, Request};
 use faucet_common_amqp::{Connection, Failure, QueueType};
 use faucet_core::policy::Outage;
 use faucet_core::record::{Header, Table};
@@ -182,7 +182,7 @@ impl Subscription {
             Err(error) if connection.is_broken() => return Err(error),
             // The connection that was lost holds its exclusive queue until the broker notices.
             Err(error)
-                if shared.config.exclusive && error.to_string().contains("exclusive access") =>
+                if shared.config.exclusive && connection.refused_for() == Some(Reason::Locked) =>
             {
                 self.failed(as_passing(error), shared);
             }
@@ -216,9 +216,8 @@ impl Subscription {
                 self.outage.over();
                 return Ok(());
             }
-            // The broker's `consumer_max_per_channel` is 1.
             Err(Failure::Broken(error))
-                if window.is_none() && error.to_string().contains("consumers per channel") =>
+                if window.is_none() && connection.refused_for() == Some(Reason::ConsumerLimit) =>
             {
                 self.consumer.placeholder_refused();
                 return Err(Error::connection(error.to_string()));
@@ -226,7 +225,7 @@ impl Subscription {
             Err(Failure::Broken(error)) => return Err(error),
             // This queue takes no such consumer, and each try would be an error in the broker's log.
             Err(Failure::Refused(refusal))
-                if window.is_none() && !refusal.text.contains("for user") =>
+                if window.is_none() && refusal.reason != Reason::Permission =>
             {
                 self.consumer.placeholder_refused();
                 self.detach(shared, drop);

@@ -1,7 +1,7 @@
 //! Questions about a queue that take no message from it. Most are answered by a refusal, which
 //! closes the channel, so they are asked only on one that holds nothing.
 
-use faucet_common_amqp::wire::{Refusal, Reply, Request};
+use faucet_common_amqp::wire::{Reason, Refusal, Reply, Request};
 use faucet_common_amqp::{Connection, Failure, QueueType};
 use faucet_core::record::{Header, Table};
 use faucet_core::{Error, Result};
@@ -45,14 +45,10 @@ impl<'a> Channel<'a> {
             .call(Request::Consume { queue, tag: "faucet-survey", arguments: &arguments })
             .await
         {
-            Err(Failure::Refused(Refusal { code: Refusal::PRECONDITION_FAILED, text })) => {
-                let kinds = [
-                    ("type rabbit_classic_queue", QueueType::Classic),
-                    ("type rabbit_quorum_queue", QueueType::Quorum),
-                    ("invalid_stream_offset_arg", QueueType::Stream),
-                ];
-                Ok(kinds.into_iter().find(|(words, _)| text.contains(words)).map(|(_, kind)| kind))
+            Err(Failure::Refused(Refusal { reason: Reason::ArgumentFor(kind), .. })) => {
+                Ok(Some(kind))
             }
+            Err(Failure::Refused(Refusal { code: Refusal::PRECONDITION_FAILED, .. })) => Ok(None),
             Err(failure) => Err(failure),
             Ok(_) => {
                 self.call(Request::CloseChannel).await?;

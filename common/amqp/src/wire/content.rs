@@ -127,6 +127,16 @@ impl Publish<'_> {
         })
     }
 
+    /// The exchange and the routing key in what [`Self::encode`] wrote.
+    pub fn route(frames: &[u8]) -> (&[u8], &[u8]) {
+        fn short_string(bytes: &[u8]) -> (&[u8], &[u8]) {
+            bytes[1..].split_at(bytes[0].into())
+        }
+        const CLASS_METHOD_AND_TICKET: usize = 6;
+        let (exchange, rest) = short_string(&frames[PREFIX + CLASS_METHOD_AND_TICKET..]);
+        (exchange, short_string(rest).0)
+    }
+
     /// Splits what [`Self::encode`] wrote into its method frame and its encoded properties.
     pub fn parts(frames: &[u8]) -> (&[u8], &[u8]) {
         const CLASS_WEIGHT_AND_SIZE: usize = 12;

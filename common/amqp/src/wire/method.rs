@@ -1,11 +1,10 @@
 //! The methods that this client sends and those that it understands.
 
-use std::fmt;
-
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use faucet_core::record::{Table, Text};
 
 use super::frame::{METHOD, put_frame};
+use super::refusal::Refusal;
 use super::table::{put_table, table};
 use super::{Malformed, Oversize, long_string, put_long_string, put_short_string, short_string};
 
@@ -83,6 +82,7 @@ pub enum Request<'a> {
     },
     SelectConfirms,
     SelectTransactions,
+    Rollback,
 }
 
 enum Argument<'a> {
@@ -212,6 +212,7 @@ impl Request<'_> {
             Self::Reject { tag, requeue } => then((60, 90), &[U64(tag), bits(&[requeue])]),
             Self::SelectConfirms => then((85, 10), &[bits(&[])]),
             Self::SelectTransactions => then((90, 10), &[]),
+            Self::Rollback => then((90, 30), &[]),
         }
     }
 }
@@ -277,46 +278,6 @@ pub struct Route {
     pub redelivered: bool,
     pub exchange: Text,
     pub routing_key: Text,
-}
-
-/// Why the broker closed a channel or a connection.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
-    pub code: u16,
-    pub text: String,
-}
-
-impl Refusal {
-    pub const FORCED: u16 = 320;
-    pub const FORBIDDEN: u16 = 403;
-    pub const NOT_FOUND: u16 = 404;
-    pub const LOCKED: u16 = 405;
-    pub const PRECONDITION_FAILED: u16 = 406;
-    pub const NOT_ALLOWED: u16 = 530;
-    pub const INTERNAL_ERROR: u16 = 541;
-
-    /// There is no such thing. A queue whose node is down is also "not found", but it will be back.
-    pub fn is_missing(&self) -> bool {
-        self.code == Self::NOT_FOUND && self.text.starts_with("no ")
-    }
-
-    /// It depends on a message's routing key, not on its exchange alone.
-    pub fn is_topic_permission(&self) -> bool {
-        self.text.contains("access to topic")
-    }
-
-    fn decode(input: &mut Bytes) -> Result<Self, Malformed> {
-        let (code, text) = (input.try_get_u16()?, short_string(input)?.to_string());
-        // The text starts with the code's name, as in "NOT_FOUND - no queue 'q'".
-        let text = text.split_once(" - ").map_or(&*text, |(_, reason)| reason);
-        Ok(Self { code, text: text.split_whitespace().collect::<Vec<_>>().join(" ") })
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 impl Reply {

@@ -5,6 +5,7 @@ mod frame;
 mod method;
 #[cfg(test)]
 mod oracle;
+mod refusal;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,8 @@ pub use content::{Publish, UNREADABLE_HEADERS, decode_properties};
 use faucet_core::record::Text;
 pub use frame::{Decoder, Incoming};
 pub(crate) use frame::{HEARTBEAT, PROTOCOL_HEADER, put_body};
-pub use method::{Refusal, Reply, Request, Route};
+pub use method::{Reply, Request, Route};
+pub use refusal::{Reason, Refusal};
 pub(crate) use table::put_fields;
 
 /// Takes any bytes through every decoder, as frames, as a method and as a message's properties.

@@ -197,6 +197,7 @@ proptest! {
             (Request::Reject { tag: large, requeue: x }, method!(Basic basic Reject { delivery_tag: large, requeue: x })),
             (Request::SelectConfirms, method!(Confirm confirm Select { nowait: false })),
             (Request::SelectTransactions, method!(Tx tx Select {})),
+            (Request::Rollback, method!(Tx tx Rollback {})),
         ];
         for (request, method) in cases {
             let (mut out, channel) = (BytesMut::new(), channel_of(&method));
@@ -207,7 +208,7 @@ proptest! {
 
     #[test]
     fn replies_are_read_alike(a in name(), (table, fields) in table_of(value()), multiple: bool, small: u16, medium: u32, tag: u64) {
-        let refusal = Refusal { code: small, text: a.clone() };
+        let refusal = Refusal::new(small, a.clone());
         let cases = [
             (method!(Connection connection Start { server_properties: fields, mechanisms: a.as_str().into(), ..Default::default() }),
              Reply::Start { properties: table, mechanisms: a.clone().into() }),

@@ -15,7 +15,7 @@ use crate::CHANNEL;
 use crate::risk::Risks;
 
 const FRAME_MAX: usize = 4096;
-const SIZE_LIMIT: usize = 1024;
+const SIZE_LIMIT: usize = 3072;
 
 /// Few kinds, so that equal rows are common. Key 0 and tenant 0 have no route; key 1 is a full queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +74,8 @@ impl Kind {
 #[derive(Default)]
 struct Broker {
     unread: VecDeque<Kind>,
+    /// The size of each dry run that is still to be answered.
+    dry_runs: VecDeque<usize>,
     last_tag: u64,
     /// Whether each unconfirmed publish was accepted.
     unconfirmed: BTreeMap<u64, bool>,
@@ -81,15 +83,29 @@ struct Broker {
 }
 
 impl Broker {
+    fn too_large(size: usize) -> Refusal {
+        Refusal::new(
+            406,
+            format!("message size {size} is larger than configured max size {SIZE_LIMIT}"),
+        )
+    }
+
+    fn answer_dry_run(&mut self, confirms: &mut Confirms, now: Instant) {
+        match self.dry_runs.pop_front() {
+            Some(size) if size > SIZE_LIMIT => {
+                self.dry_runs.clear();
+                assert!(confirms.dry_run_refused(&Self::too_large(size), now));
+            }
+            Some(_) => confirms.dry_run_accepted(now),
+            None => confirms.dry_runs.may_open = true,
+        }
+    }
+
     fn read_one(&mut self, confirms: &mut Confirms, stamped: bool, now: Instant) {
         let Some(kind) = self.unread.pop_front() else { return };
         match kind.error() {
             Some(ErrorKind::TooLarge) => {
-                let text = format!(
-                    "message size {} is larger than configured max size {SIZE_LIMIT}",
-                    kind.size
-                );
-                assert!(confirms.channel_closed(&Refusal { code: 406, text }, now));
+                assert!(confirms.channel_closed(&Self::too_large(kind.size), now));
                 return *self =
                     Self { queued: std::mem::take(&mut self.queued), ..Self::default() };
             }
@@ -133,7 +149,8 @@ fn errors(mut receipt: Receipt, rows: usize) -> Vec<Option<ErrorKind>> {
 }
 
 fn kind() -> impl Strategy<Value = Kind> {
-    let size = prop::sample::select(&[0, 3, 3, 3, 3, 3, 3, 700, SIZE_LIMIT, SIZE_LIMIT + 1][..]);
+    let sizes = &[0, 3, 3, 3, 700, 1200, 1700, 2200, SIZE_LIMIT, SIZE_LIMIT + 1];
+    let size = prop::sample::select(&sizes[..]);
     (0..4u8, 0..4u8, size).prop_map(|(key, tenant, size)| Kind { key, tenant, size })
 }
 
@@ -145,9 +162,14 @@ proptest! {
         groups in prop::collection::vec(prop::collection::vec(kind(), 1..12), 1..5),
         schedule in prop::collection::vec(any::<u16>(), 0..200),
         stamped: bool,
+        growing: bool,
     ) {
+        let mut groups = groups;
+        if growing {
+            groups.iter_mut().for_each(|group| group.sort_by_key(|kind| kind.size));
+        }
         let timeout = Duration::from_secs(1);
-        let (mut confirms, mut broker, mut now) = (Confirms::new(timeout), Broker::default(), Instant::now());
+        let (mut confirms, mut broker, mut now) = (Confirms::new(timeout, true), Broker::default(), Instant::now());
         let (mut unwritten, mut receipts) = (groups.iter(), Vec::new());
         let kinds = groups.concat();
         // The drawn schedule first, then a fair one that lets everything finish.
@@ -160,12 +182,15 @@ proptest! {
                     (receipt, group.len())
                 })),
                 1 => now += timeout / 2,
-                2..5 => broker.read_one(&mut confirms, stamped, now),
+                2 => broker.answer_dry_run(&mut confirms, now),
+                3..5 => broker.read_one(&mut confirms, stamped, now),
                 _ => broker.confirm_some(&mut confirms, step / 8, now),
             }
             while let Some(row) = confirms.next_row(now) {
                 broker.unread.extend(kinds.iter().find(|kind| kind.encoded(false).head == row.head));
             }
+            let round = confirms.dry_runs.take_unsent().into_iter().flatten();
+            broker.dry_runs.extend(round.map(|dry_run| dry_run.risks.body_bytes));
             confirms.tracker.expire(now, timeout);
         }
         let reported: Vec<_> = receipts.into_iter().flat_map(|(receipt, rows)| errors(receipt, rows)).collect();
@@ -190,7 +215,7 @@ fn second_returned(rows: [&Message; 2], back: &Message) -> Vec<Option<ErrorKind>
         .unwrap();
         Encoded { head: head.freeze(), ..Encoded::default() }
     };
-    let (mut confirms, now) = (Confirms::new(Duration::from_secs(1)), Instant::now());
+    let (mut confirms, now) = (Confirms::new(Duration::from_secs(1), false), Instant::now());
     let (reporter, receipt) = Receipt::pending();
     confirms.add(rows.map(encoded).map(Ok).into(), reporter, now);
     while confirms.next_row(now).is_some() {}
