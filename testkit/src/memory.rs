@@ -17,7 +17,11 @@ const BATCH_ROWS: usize = 100;
 
 /// A queue: a run reads the rows that no earlier run acknowledged, and ends. Clones share it.
 #[derive(Debug, Clone)]
-pub struct MemorySource(Arc<Mutex<BTreeMap<usize, Record>>>);
+pub struct MemorySource {
+    rows: Arc<Mutex<BTreeMap<usize, Record>>>,
+    /// How many of the first rows may be read.
+    released: watch::Sender<usize>,
+}
 
 impl MemorySource {
     /// From rows of JSON text.
@@ -28,7 +32,13 @@ impl MemorySource {
     }
 
     pub fn of_records(records: impl IntoIterator<Item = Record>) -> Self {
-        Self(Arc::new(Mutex::new(records.into_iter().enumerate().collect())))
+        let rows = Arc::new(Mutex::new(records.into_iter().enumerate().collect()));
+        Self { rows, released: watch::Sender::new(usize::MAX) }
+    }
+
+    /// A run reads only the first `rows`, and then waits until more are released.
+    pub fn release(&self, rows: usize) {
+        self.released.send_replace(rows);
     }
 
     /// The ids of the rows that are still at the source.
@@ -37,7 +47,7 @@ impl MemorySource {
     }
 
     fn rows(&self) -> MutexGuard<'_, BTreeMap<usize, Record>> {
-        self.0.lock().expect("no holder panics")
+        self.rows.lock().expect("no holder panics")
     }
 }
 
@@ -61,7 +71,10 @@ struct Reader {
 #[async_trait]
 impl Source for Reader {
     async fn read(&mut self) -> Result<Option<Batch>> {
-        let (keys, rows): (Vec<usize>, Vec<_>) = (self.source.rows().range(self.next..))
+        let mut released = self.source.released.subscribe();
+        self.context.stop.run_until_cancelled(released.wait_for(|rows| *rows > self.next)).await;
+        let end = self.next.max(*released.borrow());
+        let (keys, rows): (Vec<usize>, Vec<_>) = (self.source.rows().range(self.next..end))
             .take(self.context.batch_rows(BATCH_ROWS))
             .map(|(key, record)| (*key, Ok(record.clone())))
             .unzip();

@@ -1,8 +1,12 @@
+use std::borrow::Borrow;
+use std::time::Duration;
+
 use faucet_core::{SinkConfig, SourceConfig};
 use faucet_sink_kafka::KafkaSinkConfig;
 use faucet_source_kafka::KafkaSourceConfig;
-use faucet_testkit::conformance::{SinkFixture, SourceFixture};
-use faucet_testkit::kafka::Kafka;
+use faucet_testkit::Proxy;
+use faucet_testkit::conformance::{RemoteSinkFixture, SinkFixture, SourceFixture};
+use faucet_testkit::kafka::{Gate, Kafka, Rules};
 use serde_json::{from_value, json};
 
 use crate::{consumer, merged};
@@ -31,6 +35,16 @@ impl SinkFixture for Topic {
     }
 }
 
+impl RemoteSinkFixture for Topic {
+    async fn proxied(&self, timeout: Duration) -> (impl Borrow<Proxy>, impl SinkConfig) {
+        let gate = Gate::start(self.kafka, Rules::default()).await;
+        let timeout = timeout.as_secs();
+        let sink =
+            json!({"brokers": gate.address, "topic": self.name, "publish_timeout_secs": timeout});
+        (gate, from_value::<KafkaSinkConfig>(sink).unwrap())
+    }
+}
+
 impl SourceFixture for Topic {
     fn config(&self) -> impl SourceConfig {
         let config = merged(consumer(self.kafka, &self.name), json!({"mode": "static"}));
@@ -44,3 +58,4 @@ impl SourceFixture for Topic {
 
 faucet_testkit::sink_conformance!(sink, Topic::new().await);
 faucet_testkit::source_conformance!(source, Topic::new().await);
+faucet_testkit::remote_sink_conformance!(remote_sink, Topic::new().await);

@@ -1,10 +1,18 @@
 //! The suite that every connector passes, with the source and sink used as libraries.
 
+use std::borrow::Borrow;
+use std::time::Duration;
+
 use faucet_core::{SinkConfig, SourceConfig};
 use faucet_sink_rabbitmq::RabbitmqSink;
 use faucet_source_rabbitmq::RabbitmqSource;
-use faucet_testkit::conformance::{SinkFixture, SourceFixture};
-use faucet_testkit::{QueueKind, sink_conformance, source_conformance};
+use faucet_testkit::conformance::{
+    RemoteSinkFixture, RemoteSourceFixture, SinkFixture, SourceFixture,
+};
+use faucet_testkit::{
+    Proxy, QueueKind, remote_sink_conformance, remote_source_conformance, sink_conformance,
+    source_conformance,
+};
 use serde_json::{from_value, json};
 
 use crate::Rig;
@@ -37,7 +45,28 @@ impl SourceFixture for Rig {
     }
 }
 
+impl RemoteSinkFixture for Rig {
+    async fn proxied(&self, timeout: Duration) -> (impl Borrow<Proxy>, impl SinkConfig) {
+        let proxy = Proxy::start(self.vhost.ports.amqp).await;
+        let (url, timeout) = (self.vhost.url_at("amqp", proxy.port), timeout.as_secs());
+        let sink = json!({"url": url, "routing_key": "out", "publish_timeout_secs": timeout});
+        (proxy, from_value::<RabbitmqSink>(sink).unwrap())
+    }
+}
+
+impl RemoteSourceFixture for Rig {
+    async fn proxied(&self) -> (impl Borrow<Proxy>, impl SourceConfig) {
+        let proxy = Proxy::start(self.vhost.ports.amqp).await;
+        let url = self.vhost.url_at("amqp", proxy.port);
+        // Long enough for the broker to take back what the lost connection held.
+        let source = json!({"url": url, "queue": "in", "idle_timeout_secs": 1});
+        (proxy, from_value::<RabbitmqSource>(source).unwrap())
+    }
+}
+
 sink_conformance!(classic_sink, Rig::new(QueueKind::Classic).await);
 sink_conformance!(quorum_sink, Rig::new(QueueKind::Quorum).await);
 source_conformance!(classic_source, Rig::new(QueueKind::Classic).await);
 source_conformance!(quorum_source, Rig::new(QueueKind::Quorum).await);
+remote_sink_conformance!(remote_sink, Rig::new(QueueKind::Quorum).await);
+remote_source_conformance!(remote_source, Rig::new(QueueKind::Quorum).await);

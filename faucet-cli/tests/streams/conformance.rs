@@ -1,12 +1,20 @@
+use std::borrow::Borrow;
+use std::time::Duration;
+
 use faucet_core::{SinkConfig, SourceConfig};
 use faucet_sink_rabbitmq_stream::StreamSinkConfig;
 use faucet_source_rabbitmq_stream::StreamSourceConfig;
-use faucet_testkit::conformance::{SinkFixture, SourceFixture};
-use faucet_testkit::{QueueKind, Vhost, sink_conformance, source_conformance};
+use faucet_testkit::conformance::{
+    RemoteSinkFixture, RemoteSourceFixture, SinkFixture, SourceFixture,
+};
+use faucet_testkit::{
+    Proxy, QueueKind, Vhost, remote_sink_conformance, remote_source_conformance, sink_conformance,
+    source_conformance,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::merged;
+use crate::{SCHEME, merged};
 
 struct Stream {
     vhost: Vhost,
@@ -20,26 +28,32 @@ impl Stream {
         Self { vhost, settings }
     }
 
-    fn parse<T: DeserializeOwned>(&self) -> T {
+    fn parse<T: DeserializeOwned>(&self, more: Value) -> T {
         let place = json!({"url": self.vhost.stream_url(), "stream": "s"});
-        serde_json::from_value(merged(place, self.settings.clone())).unwrap()
+        serde_json::from_value(merged(merged(place, self.settings.clone()), more)).unwrap()
+    }
+
+    async fn proxy(&self) -> (Proxy, String) {
+        let proxy = Proxy::start(self.vhost.ports.stream).await;
+        let url = self.vhost.url_at(SCHEME, proxy.port);
+        (proxy, url)
     }
 }
 
 impl SinkFixture for Stream {
     fn config(&self) -> impl SinkConfig {
-        self.parse::<StreamSinkConfig>()
+        self.parse::<StreamSinkConfig>(json!({}))
     }
 
-    async fn read_back(&mut self, expected: usize) -> Vec<String> {
-        let messages = self.vhost.client().await.read_stream("s", expected).await;
+    async fn read_back(&mut self, _: usize) -> Vec<String> {
+        let messages = self.vhost.client().await.read_whole_stream("s").await;
         messages.into_iter().map(|message| String::from_utf8(message.data).unwrap()).collect()
     }
 }
 
 impl SourceFixture for Stream {
     fn config(&self) -> impl SourceConfig {
-        self.parse::<StreamSourceConfig>()
+        self.parse::<StreamSourceConfig>(json!({}))
     }
 
     async fn seed(&mut self, rows: &[String]) {
@@ -47,9 +61,29 @@ impl SourceFixture for Stream {
     }
 }
 
+impl RemoteSinkFixture for Stream {
+    async fn proxied(&self, timeout: Duration) -> (impl Borrow<Proxy>, impl SinkConfig) {
+        let (proxy, url) = self.proxy().await;
+        let sink = json!({"url": url, "publish_timeout_secs": timeout.as_secs()});
+        (proxy, self.parse::<StreamSinkConfig>(sink))
+    }
+}
+
+impl RemoteSourceFixture for Stream {
+    async fn proxied(&self) -> (impl Borrow<Proxy>, impl SourceConfig) {
+        let (proxy, url) = self.proxy().await;
+        (proxy, self.parse::<StreamSourceConfig>(json!({"url": url})))
+    }
+}
+
 sink_conformance!(sink, Stream::new(json!({})).await);
 source_conformance!(source_with_state, Stream::new(json!({"mode": "static"})).await);
 source_conformance!(
     named_source,
+    Stream::new(json!({"mode": "static", "consumer_name": "c"})).await
+);
+remote_sink_conformance!(remote_sink, Stream::new(json!({})).await);
+remote_source_conformance!(
+    remote_source,
     Stream::new(json!({"mode": "static", "consumer_name": "c"})).await
 );

@@ -7,10 +7,16 @@
 //! faucet_testkit::sink_conformance!(quorum_sink, QueueFixture::new(QueueKind::Quorum).await);
 //! ```
 
+pub mod remote_sink;
+pub mod remote_source;
 pub mod sink;
 pub mod source;
 
+use std::collections::HashSet;
+
 use faucet_core::{Control, Pipeline, Result, Summary};
+pub use remote_sink::RemoteSinkFixture;
+pub use remote_source::RemoteSourceFixture;
 pub use sink::SinkFixture;
 pub use source::SourceFixture;
 
@@ -42,6 +48,29 @@ macro_rules! source_conformance {
     };
 }
 
+/// For a sink with a connection to break.
+#[macro_export]
+macro_rules! remote_sink_conformance {
+    ($module:ident, $fixture:expr) => {
+        $crate::scenarios!($module, $fixture, remote_sink:
+            a_cut_in_mid_write_loses_nothing_and_keeps_the_order,
+            rows_whose_outcomes_never_come_are_sent_again_in_order,
+            rows_whose_outcomes_come_late_are_not_given_up_on
+        );
+    };
+}
+
+/// For a source with a connection to break.
+#[macro_export]
+macro_rules! remote_source_conformance {
+    ($module:ident, $fixture:expr) => {
+        $crate::scenarios!($module, $fixture, remote_source:
+            a_cut_in_mid_read_loses_nothing,
+            acknowledgements_that_never_arrive_lose_nothing
+        );
+    };
+}
+
 #[doc(hidden)]
 #[macro_export]
 macro_rules! scenarios {
@@ -60,6 +89,13 @@ macro_rules! scenarios {
 
 async fn run(pipeline: &Pipeline, control: &Control) -> Result<Summary> {
     within_deadline("the run ends", pipeline.run(control)).await.map(|()| control.summary())
+}
+
+/// The ids without their repeats.
+fn first_arrivals(mut ids: Vec<u64>) -> Vec<u64> {
+    let mut seen = HashSet::new();
+    ids.retain(|id| seen.insert(*id));
+    ids
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ pub trait SinkFixture {
     fn config(&self) -> impl SinkConfig;
 
     /// All that the destination holds, in order, each row as the text of a JSON object. It is
-    /// called once, after the runs. `expected` is for a destination that can only be waited on.
+    /// called once, after the runs. `expected` is for a destination that can only be waited on,
+    /// and does not count repeats.
     async fn read_back(&mut self, expected: usize) -> Vec<String>;
 }
 

@@ -102,6 +102,12 @@ impl Gate {
     }
 }
 
+impl std::borrow::Borrow<Proxy> for Gate {
+    fn borrow(&self) -> &Proxy {
+        &self.proxy
+    }
+}
+
 fn acceptor(certificates: &Certificates) -> TlsAcceptor {
     let chain =
         vec![CertificateDer::from_pem_file(&certificates.server_cert).expect("a certificate")];

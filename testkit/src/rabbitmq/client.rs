@@ -163,6 +163,23 @@ impl Amqp {
         self.consume(stream, count, table(&json!({"x-stream-offset": "first"}))).await
     }
 
+    /// All that a stream holds. To know its end, this adds a message to it.
+    pub async fn read_whole_stream(&self, stream: &str) -> Vec<Delivery> {
+        const END: &[u8] = b"the end";
+        self.publish(stream, [END]).await;
+        let work = async {
+            let channel = self.connection.create_channel().await?;
+            channel.basic_qos(u16::MAX, Default::default()).await?;
+            let ((tag, options), first) =
+                (Default::default(), table(&json!({"x-stream-offset": "first"})));
+            let consumer = channel.basic_consume(stream.into(), tag, options, first).await?;
+            let messages = consumer.map(|message| message.expect("the consumer lives"));
+            let before_end = messages.take_while(|message| std::future::ready(message.data != END));
+            lapin::Result::Ok(before_end.collect().await)
+        };
+        within_deadline("the stream's end comes", work).await.expect("the stream is read")
+    }
+
     async fn consume(&self, queue: &str, count: usize, arguments: FieldTable) -> Vec<Delivery> {
         let mut messages = Vec::with_capacity(count);
         let is_stream = arguments.contains_key("x-stream-offset");
