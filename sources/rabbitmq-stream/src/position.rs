@@ -136,12 +136,12 @@ impl Survey<'_> {
     ) -> Result<(Cursor, Saved)> {
         let stream = self.stream;
         let extent = self.connection.extent(self.events, stream).await?;
-        let mut verdicts = Vec::new();
+        let mut comparisons = Vec::new();
         for mark in saved.into_iter().flat_map(|saved| [Some(saved.mark), saved.witness]).flatten()
         {
-            verdicts.extend(self.is_same_stream(mark).await?);
+            comparisons.extend(self.is_same_stream(mark).await?);
         }
-        let replaced = verdicts.contains(&false);
+        let replaced = comparisons.contains(&false);
         let resumed = match Bookmark::new(config, stream) {
             Some(bookmark) => bookmark.load(self.connection).await?,
             None if replaced => {
@@ -173,7 +173,7 @@ impl Survey<'_> {
         };
         let fresh = || (RecordId::new_input(), next);
         // Ids are used again only for a stream that is proven to be the same.
-        let proven = !replaced && !verdicts.is_empty();
+        let proven = !replaced && !comparisons.is_empty();
         let same_input = saved.filter(|saved| proven && resumed >= Some(saved.since));
         let (input, since) = same_input.map_or_else(fresh, |saved| (saved.input, saved.since));
         let witness = extent.written_ms.map(|ms| Mark { next: extent.end, written_ms: Some(ms) });

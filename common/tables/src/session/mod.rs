@@ -143,7 +143,7 @@ impl Session {
     /// Says whether the table could be written or created, and leaves no trace.
     pub async fn rehearse(&mut self, fields: &Fields) -> Result<String> {
         let name = self.config.table_name.clone();
-        let (deed, verdict) = match self.table.exists {
+        let (deed, finding) = match self.table.exists {
             true => ("write to", "takes rows"),
             false => ("create", "will be created"),
         };
@@ -152,7 +152,7 @@ impl Session {
         }
         let key = self.layout(fields)?.key(fields).unwrap_or_default();
         self.stage(&Arc::clone(&self.table), &key).await?;
-        Ok(format!("table {name} {verdict}"))
+        Ok(format!("table {name} {finding}"))
     }
 
     /// Gives the table the columns that the mapping itself has, before any row comes.
