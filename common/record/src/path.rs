@@ -100,7 +100,9 @@ fn start_apart(a: &[u8], b: &[u8]) -> bool {
 
 /// The key and value of an object's one field whose name is a variant of `name`.
 fn variant<'a>(object: Json<'a>, name: &str) -> Option<(Cow<'a, str>, Json<'a>)> {
-    let named = object.members().filter_map(|(key, value)| Some((key.as_str()?, value)));
+    let may_be = |key: &[u8]| key.starts_with(b"\\") || !start_apart(key, name.as_bytes());
+    let near = object.members().filter(|(key, _)| may_be(&key.bytes()[1..]));
+    let named = near.filter_map(|(key, value)| Some((key.as_str()?, value)));
     only(named.filter(|(key, _)| is_variant(key.as_bytes(), name.as_bytes())))
 }
 
@@ -172,6 +174,7 @@ impl Path {
             return Some(flat(&self.text).into());
         }
         let nested = match &self.target {
+            Target::Payload(_) if self.is_field() => None,
             Target::Payload(segments) => as_spelled(segments, payload),
             Target::Query(query, names) => {
                 as_spelled(&matches(query, names, payload, 1).pop()?, payload)

@@ -92,6 +92,7 @@ impl Transform for ExplodeConfig {
         let items: Vec<_> = array.elements().collect();
         let shared = (before.len() + after.len()).saturating_mul(items.len());
         limits::check_output(items.len(), shared)?;
+        let holder = holder.filter(|_| items.iter().any(|item| item.kind() == Kind::Object));
         let holder = holder.map(|(object, key)| Holder::new(payload, object, &key, self));
         let mut bytes = 0;
         for &item in &items {
@@ -109,16 +110,21 @@ impl Transform for ExplodeConfig {
 
 /// The array, if it has items, and the object and key that hold it, unless an array does.
 fn locate<'a>(path: &Path, payload: Json<'a>) -> Option<(Json<'a>, Option<(Json<'a>, String)>)> {
-    let (mut array, mut holder) = (payload, None);
-    let segments = path.resolve(payload)?;
-    for segment in &*segments {
-        holder = match segment {
-            Segment::Key(key) if array.kind() == Kind::Object => Some((array, key.clone())),
-            _ => None,
-        };
-        array = segment.descend(array)?;
-    }
-    array.elements().next().map(|_| (array, holder))
+    let exactly = |segments: &[Segment]| {
+        let (mut array, mut holder) = (payload, None);
+        for segment in segments {
+            (array, holder) = match segment {
+                Segment::Key(key) if array.kind() == Kind::Object => {
+                    (array.get(key)?, Some((array, key)))
+                }
+                _ => (segment.descend(array)?, None),
+            };
+        }
+        Some((array, holder.map(|(object, key)| (object, key.clone()))))
+    };
+    let usual = path.segments().filter(|_| path.is_field() || payload.get(path.as_str()).is_none());
+    let found = usual.and_then(exactly).or_else(|| exactly(&path.resolve(payload)?));
+    found.filter(|(array, _)| array.elements().next().is_some())
 }
 
 /// The text of `whole` before and after `part`, which is a slice of it.

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use faucet_core::Path;
 use faucet_core::json::{Json, Kind};
 use faucet_core::path::{Segment, is_variant};
-use faucet_core::record::{Form, Header, Position, Properties, View};
+use faucet_core::record::{Draft, Form, Header, Position, Properties, View};
 
 use crate::edit::is_metadata;
 use crate::edit::metadata::{ADDRESS, READ_ONLY};
+use crate::keys::{name_of, unquoted};
 
 /// The records of one file share their keys, so a sample finds the fault at little cost.
 const SAMPLE_EVERY: u64 = 4093;
@@ -72,17 +73,33 @@ fn in_payload(path: &Path, view: &View<'_>) -> Option<String> {
         let meant = corrected(segments, data)?;
         Some(format!("data{}{meant}", if meant.starts_with('[') { "" } else { "." }))
     };
-    let as_metadata = || {
-        let message = view.message().ok()??;
-        let mut headers = message.headers.iter().flat_map(|headers| &headers.0);
-        let is_header = headers.any(|(name, _)| is_variant(name, text.as_bytes()));
-        let prefix = if is_header { "@headers." } else { message.get(text).map(|_| "@")? };
-        Some([prefix, text].concat())
-    };
     corrected(segments, payload)
         .or_else(|| (!path.is_field()).then(|| near_key(payload, text))?.map(|(key, _)| key))
         .or_else(under_data)
-        .or_else(as_metadata)
+        .or_else(|| as_metadata(text, view))
+}
+
+/// A quick test, after a draft has not found the path. If it fails, [`suggest`] finds nothing.
+pub fn may_suggest(path: &Path, draft: &Draft<'_>) -> bool {
+    let is_near_a_key = |name: &str| {
+        let own = Letters::of(name.as_bytes());
+        draft.keys().filter(|key| unquoted(*key) != name.as_bytes()).any(|key| {
+            let key = name_of(key);
+            own.may_be_near(Letters::of(&key)) && is_near(&String::from_utf8_lossy(&key), name)
+        })
+    };
+    let is_near = |segment: &Segment| matches!(segment, Segment::Key(name) if is_near_a_key(name));
+    path.segments().is_none_or(|segments| segments.iter().any(is_near))
+        || (!path.is_field() && is_near_a_key(path.as_str()))
+        || as_metadata(path.as_str(), &draft.record.view()).is_some()
+}
+
+fn as_metadata(text: &str, view: &View<'_>) -> Option<String> {
+    let message = view.message().ok()??;
+    let mut headers = message.headers.iter().flat_map(|headers| &headers.0);
+    let is_header = headers.any(|(name, _)| is_variant(name, text.as_bytes()));
+    let prefix = if is_header { "@headers." } else { message.get(text).map(|_| "@")? };
+    Some([prefix, text].concat())
 }
 
 fn in_metadata(path: &Path, name: &str, view: &View<'_>) -> Option<String> {
@@ -152,15 +169,36 @@ fn is_same(a: &str, b: &str) -> bool {
     is_variant(a.as_bytes(), b.as_bytes())
 }
 
+/// The set of a name's letters, and its length.
+#[derive(Clone, Copy)]
+struct Letters(u64, usize);
+
+impl Letters {
+    #[inline]
+    fn of(name: &[u8]) -> Self {
+        let add = |set: u64, letter: char| set | 1 << (u32::from(letter) % 64);
+        let ascii = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
+        let set = match name.is_ascii() {
+            true => ascii.map(|byte| char::from(byte | 0x20)).fold(0, add),
+            false => letters(&String::from_utf8_lossy(name)).fold(0, add),
+        };
+        Self(set, name.len())
+    }
+
+    /// A slip changes the set by two at most, which rules out most pairs cheaply.
+    fn may_be_near(self, other: Self) -> bool {
+        (self.0 ^ other.0).count_ones() <= if self.1.max(other.1) < 10 { 2 } else { 4 }
+    }
+}
+
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|own| own.is_alphanumeric()).flat_map(char::to_lowercase)
+}
+
 /// The same but for case, separators and one slip of the fingers, or two in a long name. Names
 /// that differ only in their digits, and short ones that differ in a letter, are other names.
 fn is_near(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|own| own.is_alphanumeric()).flat_map(char::to_lowercase)
-    }
-    // A slip changes the set of letters by two at most, which rules out most pairs cheaply.
-    let set = |name| letters(name).fold(0u64, |set, letter| set | 1 << (u32::from(letter) % 64));
-    if (set(a) ^ set(b)).count_ones() > if a.len().max(b.len()) < 10 { 2 } else { 4 } {
+    if !Letters::of(a.as_bytes()).may_be_near(Letters::of(b.as_bytes())) {
         return false;
     }
     let (a, b): (String, String) = (letters(a).collect(), letters(b).collect());

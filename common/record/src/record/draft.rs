@@ -7,7 +7,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::{Form, Position, Record};
+use super::{Form, Record};
 use crate::json::{self, Json, Kind, MAX_DEPTH};
 use crate::path::{Path, Segment, WRAPPER_KEYS, is_alike};
 
@@ -94,8 +94,7 @@ impl Drafter {
         }
         let Self { objects, added, block, block_bytes, .. } = self;
         added.clear();
-        let position = &record.position;
-        let mut draft = Draft { position, text, added, objects, count: 0, root: 0 };
+        let mut draft = Draft { record, text, added, objects, count: 0, root: 0 };
         draft.open(Span { start: 0, end: text.len() as u32 }, 0)?;
         for (passed, editor) in editors.iter().enumerate() {
             if !editor.edit(&mut draft)? {
@@ -119,7 +118,8 @@ impl Drafter {
 
 /// A record between two editors.
 pub struct Draft<'a> {
-    pub position: &'a Position,
+    /// The record as it was before the first editor.
+    pub record: &'a Record,
     text: &'a [u8],
     added: &'a mut Vec<u8>,
     /// The first `count` are this record's.
@@ -141,6 +141,11 @@ impl Draft<'_> {
 
     pub fn find(&mut self, path: &Path) -> Result<Option<Spot>, Undecided> {
         self.walk(self.root, path, false)
+    }
+
+    /// The keys of the record, and of each object that a path has led into.
+    pub fn keys(&self) -> impl Iterator<Item = Json<'_>> {
+        self.objects[..self.count].iter().flat_map(|own| &own.fields).map(|own| self.json(own.key))
     }
 
     pub fn value(&mut self, Spot(object, at): Spot) -> Result<Span, Undecided> {

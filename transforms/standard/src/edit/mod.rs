@@ -135,7 +135,11 @@ impl Fields {
     /// Leaves a sampled record that lacks a field to [`Self::watch`].
     #[inline]
     pub fn watch_draft(&self, is_found: bool, draft: &Draft<'_>) -> Result<(), Undecided> {
-        if !is_found && self.near_miss.is_due(draft.position) { Err(Undecided) } else { Ok(()) }
+        if !is_found && self.near_miss.is_due(&draft.record.position) {
+            Err(Undecided)
+        } else {
+            Ok(())
+        }
     }
 
     /// Warns, once, of a key that is nearly one of the paths.

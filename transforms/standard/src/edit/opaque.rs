@@ -38,7 +38,7 @@ impl Opaque {
         }
     }
 
-    /// Whether an object with this key may be one.
+    /// Whether an object with this first key may be one.
     #[inline]
     pub fn is_mark(key: &[u8]) -> bool {
         WRAPPER_KEYS.iter().any(|mark| mark.as_bytes() == key)

@@ -24,6 +24,8 @@ pub struct Tree {
     /// Whether an object's key leads here, and not only an array's index.
     is_key: bool,
     children: IndexMap<Box<[u8]>, Tree>,
+    /// The [`initial`] of each child's name, which rules out most keys at once.
+    initials: u64,
 }
 
 /// What a name reaches in an object that has no key spelled exactly so.
@@ -76,6 +78,7 @@ impl Tree {
 
     /// The child of this name, made after the model of another if need be.
     fn twin(&mut self, name: &[u8], model: &Self) -> &mut Self {
+        self.initials |= initial(name);
         let new = Self { first: model.first, ..Self::default() };
         let child = self.children.entry(name.into()).or_insert(new);
         child.is_key |= model.is_key;
@@ -89,7 +92,7 @@ impl Tree {
     /// Whether any key of `object` is a child's name or a variant of it.
     #[inline]
     pub fn has_any_variant(&self, object: Json<'_>) -> bool {
-        object.members().any(|(key, _)| {
+        object.members().filter(|(key, _)| self.may_have(*key)).any(|(key, _)| {
             let name = name_of(key);
             self.children.keys().any(|own| is_variant(own, &name))
         })
@@ -97,7 +100,7 @@ impl Tree {
 
     /// Whether `object` has a key that is only a variant of a child's name.
     fn has_stray_key(&self, object: Json<'_>) -> bool {
-        object.members().any(|(key, _)| {
+        object.members().filter(|(key, _)| self.may_have(*key)).any(|(key, _)| {
             let name = name_of(key);
             // A wildcard makes a child of each key, and to compare them all would take too long.
             !(self.children.len() > FEW && self.children.contains_key(&*name))
@@ -105,19 +108,23 @@ impl Tree {
         })
     }
 
+    #[inline(always)]
+    fn may_have(&self, key: Json<'_>) -> bool {
+        self.initials & initial(&key.bytes()[1..]) != 0
+    }
+
     /// Whether a hiding step may mean this key, though none of its paths has it exactly.
-    #[inline]
     fn may_mean(&self, key: Json<'_>) -> bool {
         let name = name_of(key);
-        Opaque::is_mark(&name)
-            || self.children.iter().any(|(own, child)| {
-                (is_alike(own, &name) && **own != *name)
-                    || (!child.children.is_empty() && is_flat(&name))
-            })
+        self.children.iter().any(|(own, child)| {
+            (is_alike(own, &name) && **own != *name)
+                || (!child.children.is_empty() && is_flat(&name))
+        })
     }
 
     fn child(&mut self, segment: &Segment, path: usize) -> &mut Self {
         let name = name_in(segment);
+        self.initials |= initial(&name);
         let child = self.children.entry(name).or_insert(Self { first: path, ..Self::default() });
         child.is_key |= matches!(segment, Segment::Key(_));
         child
@@ -129,6 +136,9 @@ impl Tree {
 
     #[inline]
     fn at_key(&self, key: Json<'_>) -> Option<(usize, &Self)> {
+        if !self.may_have(key) {
+            return None;
+        }
         let name = name_of(key);
         let place = match self.children.len() {
             ..=FEW => self.children.keys().position(|own| **own == *name)?,
@@ -220,6 +230,15 @@ fn name_in(segment: &Segment) -> Box<[u8]> {
     }
 }
 
+/// A bit for a name's first letter in any case, or every bit if it may be spelled another way.
+#[inline(always)]
+fn initial(name: &[u8]) -> u64 {
+    match name.first() {
+        Some(byte @ (b'!'..=b'[' | b']'..=b'~')) => 1 << (byte % 32),
+        _ => u64::MAX,
+    }
+}
+
 fn is_index(name: &[u8]) -> bool {
     !name.is_empty() && name.iter().all(u8::is_ascii_digit)
 }
@@ -297,8 +316,9 @@ impl<'e, F: FnMut(usize, Option<Json<'_>>) -> Result<Edit<'e>, RowError>> Rewrit
             changed |= !matches!(edit, Edit::Keep);
             Ok(edit)
         };
-        for (key, old) in value.members() {
-            may_mean_more |= hides && tree.may_mean(key);
+        for (at, (key, old)) in value.members().enumerate() {
+            may_mean_more |= hides && at == 0 && Opaque::is_mark(&name_of(key));
+            may_mean_more |= hides && tree.may_have(key) && tree.may_mean(key);
             match decide(tree.at_key(key), old)? {
                 Edit::Keep => new.raw_field(key).extend_from_slice(old.bytes()),
                 Edit::Replace(text) => new.raw_field(key).extend_from_slice(&text),

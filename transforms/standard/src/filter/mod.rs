@@ -241,7 +241,11 @@ impl Editor for Condition {
                 let value = draft.value(spot)?;
                 comparison.passes_with(draft.json(value)).map_err(|_| Undecided)
             }
-            None if comparison.may_be_misspelled() => Err(Undecided),
+            None if comparison.may_be_misspelled()
+                && near_miss::may_suggest(&comparison.path, draft) =>
+            {
+                Err(Undecided)
+            }
             None => comparison.passes_without().map_err(|_| Undecided),
         })
     }

@@ -10,6 +10,7 @@ use jaq_core::native::{Fun, v};
 use jaq_core::path::{Part, Path};
 use jaq_json::{Map, Rc, Val};
 
+use super::constants::pipe;
 use super::meter::Metered;
 
 const HOLDER: &str = "as_holder";
@@ -77,7 +78,6 @@ type Step<'s> = (Part<Term<&'s str>>, jaq_core::path::Opt);
 
 fn through_holder<'s>(head: Term<&'s str>, step: Step<'s>) -> Term<&'s str> {
     let is_key = matches!(&step.0, Part::Index(key) if !matches!(key, Term::Num(_) | Term::Neg(_)));
-    let holder = Box::new(Term::Call(HOLDER, Vec::new()));
-    let head = if is_key { Term::BinOp(head.into(), BinaryOp::Pipe(None), holder) } else { head };
+    let head = if is_key { pipe(head, Term::Call(HOLDER, Vec::new())) } else { head };
     Term::Path(head.into(), Path(vec![step]))
 }

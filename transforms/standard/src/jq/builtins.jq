@@ -43,7 +43,7 @@ def gsub($re; f): sub($re; f; "g");
 
 # Paths. jaq's `del` moves an object's last key into the gap, and its `setpath` makes nothing.
 def delpaths($paths): without_paths($paths);
-def del(f): delpaths([path(f)]);
+def del(f): without_paths([path(f)]);
 def with_room_for($key):
   if $key | isnumber then (if . == null then [] end) + [range(length; $key + 1) | null]
   elif . == null then {} end;

@@ -12,6 +12,7 @@ use jaq_core::{DataT, Lut};
 use jaq_json::Val;
 
 use super::memory::Growth;
+use super::program::Program;
 use crate::failed;
 
 #[cfg(panic = "abort")]
@@ -35,16 +36,16 @@ impl DataT for Metered {
 }
 
 pub struct Meter<'a> {
-    terms: &'a Lut<Metered>,
+    pub program: &'a Program,
     left: Cell<usize>,
     stack_start: usize,
     growth: Growth,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(terms: &'a Lut<Metered>, record_bytes: usize) -> Self {
+    pub fn new(program: &'a Program, record_bytes: usize) -> Self {
         let left = record_bytes.saturating_mul(TERMS_A_BYTE).saturating_add(BASE_TERMS).into();
-        Self { terms, left, stack_start: stack_position(), growth: Growth::default() }
+        Self { program, left, stack_start: stack_position(), growth: Growth::default() }
     }
 }
 
@@ -59,7 +60,7 @@ impl<'a> HasLut<'a, Metered> for &'a Meter<'a> {
             stop(failed("the program recurses too deeply on this record"));
         }
         self.growth.check();
-        self.terms
+        &self.program.filter.lut
     }
 }
 

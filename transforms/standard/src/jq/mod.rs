@@ -2,6 +2,7 @@
 
 mod assignment;
 mod builtins;
+mod constants;
 mod dialect;
 mod memory;
 mod meter;
@@ -63,7 +64,7 @@ impl Program {
         let mut unparsed = Unparsed::default();
         let input = unparsed.read(&payload, self.fields.as_deref())?;
         let meta = self.uses_meta.then(|| metadata(&view)).transpose()?;
-        let meter = Meter::new(&self.filter.lut, payload.len());
+        let meter = Meter::new(self, payload.len());
         let context = Ctx::<Metered>::new(&meter, Vars::new(meta));
         let (is_input, mut bytes) = (value::recognizer(&input), 0);
         for (earlier, output) in self.filter.id.run((context, input)).enumerate() {

@@ -7,6 +7,7 @@ use jaq_core::{Compiler, Filter};
 use jaq_json::Val;
 use serde::de::IgnoredAny;
 
+use super::constants::Constants;
 use super::meter::Metered;
 use super::{assignment, builtins, dialect, memory, reads};
 
@@ -18,6 +19,7 @@ const MAX_MESSAGE_CHARS: usize = 300;
 pub struct Program {
     source: String,
     pub filter: Filter<Metered>,
+    pub constants: Constants,
     pub uses_meta: bool,
     pub uses_time: bool,
     /// The only top-level fields that it looks at, if that is certain.
@@ -29,12 +31,13 @@ impl Program {
         // The compiler tells what a program uses by missing it.
         let (mut uses_meta, mut uses_time) = (false, false);
         loop {
-            let missing = match compile(source, uses_meta, uses_time)? {
+            let mut constants = Constants::default();
+            let missing = match compile(source, uses_meta, uses_time, &mut constants)? {
                 Ok(filter) => {
                     let parsed = load::parse(source, |parser| parser.term());
                     let fields = parsed.and_then(|term| reads::named_fields(&term));
                     let source = source.to_owned();
-                    return Ok(Self { source, filter, uses_meta, uses_time, fields });
+                    return Ok(Self { source, filter, constants, uses_meta, uses_time, fields });
                 }
                 Err(missing) => missing,
             };
@@ -79,10 +82,16 @@ impl Program {
 }
 
 /// The inner error is the first name that is not defined.
-fn compile(source: &str, meta: bool, time: bool) -> Result<Result<Filter<Metered>, &str>, String> {
+fn compile<'s>(
+    source: &'s str,
+    meta: bool,
+    time: bool,
+    constants: &mut Constants,
+) -> Result<Result<Filter<Metered>, &'s str>, String> {
     let mut body = load::parse(source, |parser| parser.term()).ok_or_else(|| syntax(source))?;
     assignment::adapt(&mut body, false);
     dialect::adapt(&mut body);
+    constants.adapt(&mut body);
     // The loader takes a parsed term only as a definition.
     let mut definitions: Vec<Def<&str>> = builtins::definitions().collect();
     definitions.push(Def { name: MAIN, args: Vec::new(), body });
@@ -91,7 +100,11 @@ fn compile(source: &str, meta: bool, time: bool) -> Result<Result<Filter<Metered
     let modules = Loader::new(definitions).load(&arena, File { code: MAIN, path: () });
     let modules = modules.expect("a name is a valid program");
     let compiler = Compiler::default()
-        .with_funs(builtins::functions().filter(|(name, ..)| time || *name != NOW))
+        .with_funs(
+            builtins::functions()
+                .filter(|(name, ..)| time || *name != NOW)
+                .chain(constants.functions()),
+        )
         .with_global_vars(meta.then_some(META));
     Ok(compiler.compile(modules).map_err(|errors| {
         let name = errors[0].1[0].0;

@@ -6,6 +6,8 @@ use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Pattern, Term};
 use jaq_core::path::Part;
 
+use super::constants::text_of;
+
 /// What a term gives when its input is the record.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Gives {
@@ -88,9 +90,6 @@ impl<'s> Names<'s> {
 
     /// Returns whether the key is constant text.
     fn note(&self, key: &Term<&'s str>) -> bool {
-        let Term::Str(None, parts) = key else { return false };
-        let [StrPart::Str(name)] = parts[..] else { return false };
-        self.0.borrow_mut().push(name);
-        true
+        text_of(key).map(|name| self.0.borrow_mut().push(name)).is_some()
     }
 }

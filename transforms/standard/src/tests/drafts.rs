@@ -2,7 +2,7 @@
 
 use faucet_core::Record;
 use faucet_core::policy::Limits;
-use faucet_core::record::{Decoding, Drafter, Metadata, Position, ValueFormat};
+use faucet_core::record::{Decoding, Drafter, Header, Message, Metadata, Position, ValueFormat};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -125,6 +125,19 @@ fn one_pass_gives_what_the_steps_give_one_by_one() {
     });
     run.unwrap();
     assert!(decided.get() > all.get() / 3, "only {decided:?} of {all:?} took one pass");
+}
+
+#[test]
+fn near_miss_is_left_to_the_filter_itself() {
+    let decides = |path: &str| {
+        let filter = step("filter", json!({"path": path, "op": "exists"}));
+        let mut message = Message::default();
+        message.set_header("tenant".into(), Header::Null);
+        let record = Record::from_json(r#"{"user":{"email":1},"a.status":2}"#, Position::row(1));
+        in_one_pass(&[filter], record.with_metadata(message)).is_some()
+    };
+    assert!(["error", "user.phone"].into_iter().all(decides));
+    assert!(!["usre.email", "user.emial", "b.status", "tenant"].into_iter().any(decides));
 }
 
 #[test]

@@ -201,3 +201,24 @@ fn record_too_large_to_parse_is_a_row_error_unless_the_program_leaves_its_bulk_a
     assert_says(&jq(".v | length").error(&input), "more than 256 MiB");
     assert_eq!(jq("{id}").on(&input), r#"{"id":1}"#);
 }
+
+#[test]
+fn constant_keys_act_as_computed_ones_however_many_there_are() {
+    let many: Vec<_> = (0..40).map(|n| format!("K(k{n}): .K(a).K(k{n})")).collect();
+    let key = regex::Regex::new(r"(\.?)K\((\w+)\)").unwrap();
+    for program in [
+        "{K(x): (1, 2), K(a): .K(a).K(b), K(x): (3, 4)}",
+        "[path(.K(a).K(b))], del(.K(a).K(b)), (.K(a).K(k1) |= 5), (.K(n).K(m) += 1)",
+        "try .K(a).K(b).K(c) catch .",
+        &format!("{{{}}}", many.join(", ")),
+    ] {
+        let computed = key.replace_all(program, |own: &regex::Captures<'_>| match &own[1] {
+            "" => format!("(\"\" + \"{}\")", &own[2]),
+            _ => format!(".[\"\" + \"{}\"]", &own[2]),
+        });
+        for input in [r#"{"a":{"b":1,"k1":2,"k39":3}}"#, "null", "[1]"] {
+            let constant = jq(&key.replace_all(program, "$1$2")).outputs(input);
+            assert_eq!(constant, jq(&computed).outputs(input), "{program} on {input}");
+        }
+    }
+}
