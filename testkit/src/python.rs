@@ -23,16 +23,19 @@ pub enum PythonPeer {
     Celery,
     /// The official libraries of the body formats.
     Codecs,
+    /// Confluent's Kafka consumer and Avro deserializer.
+    Confluent,
 }
 
 impl PythonPeer {
     /// The program and its first argument. It is installed on first use.
     pub fn install(self) -> Result<Vec<OsString>> {
-        let script = match self {
-            Self::Celery => "celery_peer.py",
-            Self::Codecs => "codec_peer.py",
+        let (script, packages) = match self {
+            Self::Celery => ("celery_peer.py", &PACKAGES[..]),
+            Self::Codecs => ("codec_peer.py", &PACKAGES[..]),
+            Self::Confluent => ("confluent_peer.py", &["confluent-kafka[avro]==2.16.2"][..]),
         };
-        Ok(vec![tools::python_with(&PACKAGES)?.into(), Self::file(script).into()])
+        Ok(vec![tools::python_with(packages)?.into(), Self::file(script).into()])
     }
 
     /// One of the peers' files, such as `order.proto`.

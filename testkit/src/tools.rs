@@ -2,6 +2,7 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -64,6 +65,43 @@ pub fn python_with(packages: &[&str]) -> Result<PathBuf> {
     Ok(venv?.join("bin/python"))
 }
 
+/// A directory with the jars of these Maven artifacts, each `group:artifact:version`, and of all
+/// that they need to run. It is named after the first.
+pub fn maven_jars(artifacts: &[&str]) -> Result<PathBuf> {
+    let mut dependencies = String::new();
+    for artifact in artifacts {
+        let [group, name, version] = artifact.split(':').collect::<Vec<_>>()[..] else {
+            bail!("{artifact} is not group:artifact:version");
+        };
+        dependencies += &format!(
+            "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version></dependency>"
+        );
+    }
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(artifacts);
+    let first = artifacts.first().context("no artifacts")?.replace(':', "-");
+    install_once(&format!("{first}-{digest:x}"), |jars| {
+        let maven = on_path("mvn").context("mvn is not on the PATH; install Maven")?;
+        fs::create_dir_all(jars)?;
+        let project = format!(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>faucet</groupId><artifactId>jars</artifactId>\
+             <version>0</version><dependencies>{dependencies}</dependencies></project>"
+        );
+        fs::write(jars.join("pom.xml"), project)?;
+        quietly(Command::new(maven).current_dir(jars).args([
+            "--batch-mode",
+            "--quiet",
+            "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies",
+            "-DincludeScope=runtime",
+            "-DoutputDirectory=.",
+        ]))
+    })
+}
+
+/// The launcher of a JDK, which can run a source file.
+pub fn java() -> Result<PathBuf> {
+    on_path("java").context("java is not on the PATH; install a JDK, 17 or newer")
+}
+
 /// A directory in the cache, which `install` makes unless an earlier call has.
 fn install_once(package: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let (cache, name) = (cache_dir(), package.replace('=', "-"));
@@ -89,7 +127,8 @@ fn install_once(package: &str, install: impl FnOnce(&Path) -> Result<()>) -> Res
 fn quietly(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    let errors = String::from_utf8_lossy(&output.stderr);
+    // Maven reports on its standard output.
+    let errors = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{program} failed:\n{errors}");
     Ok(())
 }

@@ -12,6 +12,8 @@ pub fn programs() -> Result<()> {
     tools::rabbitmq()?;
     postgres::programs()?;
     duckdb::program()?;
+    tools::java()?;
+    faucet_testkit::kafka::jars()?;
     faucet_testkit::kafka::kcat()?;
     faucet_testkit::kafka::avro_python()?;
     tools::program("curl", "curl")?;
@@ -20,6 +22,7 @@ pub fn programs() -> Result<()> {
     StreamPeer::Official.install()?;
     StreamPeer::Rstream.install()?;
     PythonPeer::Codecs.install()?;
+    PythonPeer::Confluent.install()?;
     Ok(())
 }
 

@@ -58,6 +58,10 @@ impl Health {
             }
             _ => tracing::debug!(?level, "librdkafka {facility}: {line}"),
         }
+        // librdkafka raises no error when a broker hangs up, as one does on the wrong protocol.
+        if facility == "FAIL" && line.contains("Disconnected") {
+            self.state().advice = Some(advice(line));
+        }
     }
 
     /// Takes an error that concerns the client as a whole.

@@ -24,8 +24,9 @@ pub fn check_topic_name(name: &str) -> Result<(), String> {
 
 pub enum Lookup {
     Partitions(Vec<i32>),
-    /// Why the topic cannot be used, and what to do.
-    Unusable(String),
+    /// Each says why the topic cannot be used, and what to do.
+    Missing(String),
+    Denied(String),
 }
 
 impl Health {
@@ -47,13 +48,13 @@ impl Health {
         loop {
             let (partitions, code) = self.ask(request.clone()).await?;
             if let Some(denied) = code.and_then(|code| self.denied(code)) {
-                return Ok(Lookup::Unusable(format!("topic {topic:?}: {denied}")));
+                return Ok(Lookup::Denied(format!("topic {topic:?}: {denied}")));
             }
             match code {
                 None if !partitions.is_empty() => return Ok(Lookup::Partitions(partitions)),
                 _ if started.elapsed() < CREATION => tokio::time::sleep(CREATION / 30).await,
                 Some(Code::UnknownTopicOrPartition | Code::InvalidTopic) => {
-                    return Ok(Lookup::Unusable(format!(
+                    return Ok(Lookup::Missing(format!(
                         "topic {topic:?} does not exist; create it"
                     )));
                 }

@@ -29,8 +29,8 @@ pub struct KafkaCluster {
     /// The schema registry. With it, a connector that names no converter writes Avro bytes
     #[arg(long, value_name = "URL", env = "FAUCET_SCHEMA_REGISTRY_URL", hide_env_values = true)]
     schema_registry_url: Option<String>,
-    /// Put Avro's length before Avro bytes; false suits Confluent's own deserializers
-    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    /// Put Avro's length before Avro bytes, for consumers that do not use Confluent's deserializers
+    #[arg(long, value_name = "BOOL", default_value_t = false, action = ArgAction::Set)]
     avro_length_prefix: bool,
 }
 

@@ -8,7 +8,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use faucet_testkit::kafka::avro_python;
 use faucet_testkit::lapin::BasicProperties;
-use faucet_testkit::{http_get, rows};
+use faucet_testkit::{PythonPeer, free_port, http_get, rows};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -96,6 +96,7 @@ async fn keys_and_bytes_decode_with_another_avro_library() {
     let sink = json!({
         "value_format": "avro_bytes",
         "key_format": "avro_string",
+        "avro_length_prefix": true,
         "schema_registry_url": format!("http://app:p%2Fw@127.0.0.1:{port}/"),
     });
     bridge.faucet.run(bridge.to_kafka(json!({"mode": "static"}), sink)).await.assert_success();
@@ -111,6 +112,43 @@ async fn keys_and_bytes_decode_with_another_avro_library() {
         *subjects.lock().unwrap(),
         [subject("key", "\"string\""), subject("value", "\"bytes\"")]
     );
+}
+
+#[tokio::test]
+async fn confluent_reads_the_exact_body_from_an_imported_and_a_stored_connector() {
+    let (mut bridge, (port, _)) = (Bridge::new().await, registry().await);
+    bridge.faucet = bridge.faucet.env("SINK_PASSWORD", "app:p/w");
+    let (brokers, url) = (&*bridge.kafka.address, format!("http://127.0.0.1:{port}"));
+    let config = bridge.connector(json!({
+        "name": "a",
+        "value.converter": "io.confluent.connect.avro.AvroConverter",
+        "value.converter.schema.registry.url": url,
+        "value.converter.basic.auth.user.info": "app:p/w",
+    }));
+    let bodies = [br#"{"id": 0}"#.to_vec(), b"\xff\0".to_vec(), vec![b'x'; 70_000]];
+    let carry = async |mut run: faucet_testkit::Running, total| {
+        bridge.amqp.publish("q", &bodies).await;
+        run.until("they arrive", async || bridge.kafka.read(&bridge.topic).await.len() == total)
+            .await;
+        run.terminate().await.assert_success();
+    };
+    bridge.faucet.write("c.json", config.to_string());
+    let imported = bridge.faucet.exec(&["import", "connect", "c.json", "--brokers", brokers]).await;
+    carry(bridge.faucet.start(&imported.assert_success().stdout), 3).await;
+
+    // As version 0.1.0 stored it.
+    let stored =
+        json!({"v": 1, "nodes": {"connectors": {"a": {"config": config, "target": "running"}}}});
+    std::fs::create_dir(bridge.faucet.path("state")).unwrap();
+    bridge.faucet.write("state/connectors.json", stored.to_string());
+    let listen = format!("127.0.0.1:{}", free_port());
+    let serve = ["serve", "--brokers", brokers, "--state-dir", "state", "--listen", &listen];
+    carry(bridge.faucet.spawn(&serve), 6).await;
+
+    let arguments = [brokers, &url, &bridge.topic, "6"];
+    let read = PythonPeer::Confluent.run(&bridge.faucet.path("."), &arguments).await;
+    let hex = bodies.map(|body| String::from_iter(body.iter().map(|byte| format!("{byte:02x}"))));
+    assert!(read == [hex.clone(), hex].concat(), "{:.200}", read.join(" "));
 }
 
 #[tokio::test]

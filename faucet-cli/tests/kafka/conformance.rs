@@ -6,7 +6,7 @@ use faucet_sink_kafka::KafkaSinkConfig;
 use faucet_source_kafka::KafkaSourceConfig;
 use faucet_testkit::Proxy;
 use faucet_testkit::conformance::{RemoteSinkFixture, SinkFixture, SourceFixture};
-use faucet_testkit::kafka::{Gate, Kafka, Rules};
+use faucet_testkit::kafka::{Gate, Kafka};
 use serde_json::{from_value, json};
 
 use crate::{consumer, merged};
@@ -37,7 +37,7 @@ impl SinkFixture for Topic {
 
 impl RemoteSinkFixture for Topic {
     async fn proxied(&self, timeout: Duration) -> (impl Borrow<Proxy>, impl SinkConfig) {
-        let gate = Gate::start(self.kafka, Rules::default()).await;
+        let gate = Gate::start(self.kafka).await;
         let timeout = timeout.as_secs();
         let sink =
             json!({"brokers": gate.address, "topic": self.name, "publish_timeout_secs": timeout});

@@ -2,6 +2,7 @@
 
 mod avro;
 mod bodies;
+mod broker;
 mod conformance;
 mod import;
 mod security;
@@ -81,9 +82,9 @@ fn faucet() -> Faucet {
     Faucet::new(env!("CARGO_BIN_EXE_faucet"))
 }
 
-/// A source's config. The mock makes a new member wait for most of a session.
+/// A source's config, with a short session so that a killed member's partitions soon move.
 fn consumer(kafka: &Kafka, topic: &str) -> Value {
-    let extra = json!({"session.timeout.ms": "6000", "heartbeat.interval.ms": "300"});
+    let extra = json!({"session.timeout.ms": "4000", "heartbeat.interval.ms": "300"});
     json!({"brokers": kafka.address, "topics": [topic], "group_id": topic, "extra_client_config": extra})
 }
 

@@ -1,15 +1,12 @@
 //! RabbitMQ and files into Kafka.
 
-use faucet_testkit::kafka::{Gate, Rules};
+use faucet_testkit::kafka::{Gate, Transaction};
 use faucet_testkit::lapin::BasicProperties;
 use faucet_testkit::rabbitmq::table;
 use faucet_testkit::{Direction, QueueKind, assert_ids, eventually, free_port, metric, rows};
 use serde_json::json;
 
 use crate::{Bridge, firsts, with_dlq, with_metrics};
-
-const NOT_ENOUGH_REPLICAS: i16 = 19;
-const TOPIC_AUTHORIZATION_FAILED: i16 = 29;
 
 #[tokio::test]
 async fn message_arrives_with_its_bytes_key_and_headers() {
@@ -80,11 +77,11 @@ async fn keys_pick_the_partitions_that_the_java_client_would() {
     let reference = bridge.kafka.topic("reference").await;
     let lines: Vec<_> =
         rows(1..=40).iter().zip(1..).map(|(row, id)| format!("k{id}|{row}")).collect();
-    bridge
-        .kafka
-        .produce(&reference, &lines, &["-K", "|", "-X", "partitioner=murmur2_random"])
-        .await;
-    assert_ids(&bridge.kafka.ids(&bridge.topic).await, bridge.kafka.ids(&reference).await);
+    bridge.kafka.produce_in_java(&reference, &lines, Transaction::None).await;
+    let places = async |topic| {
+        Vec::from_iter(bridge.kafka.read(topic).await.into_iter().map(|it| (it.partition, it.key)))
+    };
+    assert_eq!(places(&bridge.topic).await, places(&reference).await);
     let records = bridge.kafka.read(&bridge.topic).await;
     let seventh = records.iter().find(|record| record.key.as_deref() == Some(b"k7")).unwrap();
     assert_eq!(seventh.headers, "price=1.5,row=row 7");
@@ -106,7 +103,7 @@ async fn every_compression_is_read_by_another_client() {
 #[tokio::test]
 async fn kill_while_kafka_withholds_its_confirms_loses_nothing() {
     let bridge = Bridge::new().await;
-    let gate = Gate::start(bridge.kafka, Rules::default()).await;
+    let gate = Gate::start(bridge.kafka).await;
     let port = free_port();
     let pipeline = bridge.to_kafka(json!({}), json!({"brokers": gate.address}));
     let mut run = bridge.faucet.start(with_metrics(pipeline, port));
@@ -134,7 +131,7 @@ async fn kill_while_kafka_withholds_its_confirms_loses_nothing() {
 #[tokio::test]
 async fn outage_dead_letters_nothing_and_keeps_the_order() {
     let bridge = Bridge::new().await;
-    let gate = Gate::start(bridge.kafka, Rules::default()).await;
+    let gate = Gate::start(bridge.kafka).await;
     let port = free_port();
     let sink = json!({"brokers": gate.address, "publish_timeout_secs": 1});
     let mut run =
@@ -145,7 +142,7 @@ async fn outage_dead_letters_nothing_and_keeps_the_order() {
     bridge.amqp.publish("q", rows(1..=500)).await;
     run.until("the first are confirmed", async || delivered(500.0).await).await;
 
-    gate.refuse_writes(NOT_ENOUGH_REPLICAS);
+    gate.proxy.stall(Direction::ToServer);
     bridge.amqp.publish("q", rows(501..=1500)).await;
     run.until_logged("Kafka confirmed nothing for 1 s").await;
     gate.proxy.refuse();
@@ -153,7 +150,7 @@ async fn outage_dead_letters_nothing_and_keeps_the_order() {
     bridge.amqp.publish("q", rows(1501..=2500)).await;
     run.until_logged("cannot reach Kafka").await;
     assert_eq!(metric(port, "faucet_connection_up", &[("node", "sink")]).await, Some(0.0));
-    gate.refuse_writes(0);
+    gate.proxy.resume();
     gate.proxy.accept();
 
     run.until("the rest are confirmed", async || delivered(2500.0).await).await;
@@ -166,7 +163,7 @@ async fn outage_dead_letters_nothing_and_keeps_the_order() {
 #[tokio::test]
 async fn connection_cut_in_mid_write_keeps_the_order() {
     let bridge = Bridge::new().await;
-    let gate = Gate::start(bridge.kafka, Rules::default()).await;
+    let gate = Gate::start(bridge.kafka).await;
     gate.proxy.cut_after(Direction::ToServer, 200_000);
     let pipeline = bridge.file_to_kafka(&rows(1..=20_000), json!({"brokers": gate.address}));
     bridge.faucet.run(pipeline).await.assert_success();
@@ -176,16 +173,14 @@ async fn connection_cut_in_mid_write_keeps_the_order() {
 
 #[tokio::test]
 async fn record_too_large_for_the_client_or_the_topic_fails_alone() {
-    let bridge = Bridge::new().await;
-    let gate =
-        Gate::start(bridge.kafka, Rules { max_batch_bytes: Some(50_000), ..Rules::default() })
-            .await;
+    let mut bridge = Bridge::new().await;
+    bridge.topic = bridge.kafka.topic_with("small", &["max.message.bytes=50000"]).await;
     let mut bodies = rows(1..=2000);
     for (id, size) in [(100, 2 << 20), (700, 60_000), (701, 60_000), (900, 40_000)] {
         bodies[id - 1] = json!({"id": id, "text": "x".repeat(size)}).to_string();
     }
     bridge.amqp.publish("q", bodies).await;
-    let pipeline = bridge.to_kafka(json!({"mode": "static"}), json!({"brokers": gate.address}));
+    let pipeline = bridge.to_kafka(json!({"mode": "static"}), json!({}));
     bridge.faucet.run(with_dlq(pipeline)).await.assert_success();
 
     let failed = [100, 700, 701];
@@ -205,11 +200,10 @@ async fn record_too_large_for_the_client_or_the_topic_fails_alone() {
 #[tokio::test]
 async fn missing_topic_fails_its_rows_if_templated_and_the_start_if_fixed() {
     let bridge = Bridge::new().await;
-    let topics = [&*bridge.topic, Gate::ABSENT, "not a name", Gate::ABSENT, &*bridge.topic];
+    let topics = [&*bridge.topic, "absent", "not a name", "absent", &*bridge.topic];
     let lines: Vec<_> =
         topics.iter().zip(1..).map(|(to, id)| json!({"id": id, "to": to}).to_string()).collect();
-    let gate = Gate::start(bridge.kafka, Rules::default()).await;
-    let sink = |topic| json!({"brokers": gate.address, "topic": topic});
+    let sink = |topic| json!({"topic": topic});
     bridge
         .faucet
         .run(with_dlq(bridge.file_to_kafka(&lines, sink("{{ to }}"))))
@@ -217,18 +211,41 @@ async fn missing_topic_fails_its_rows_if_templated_and_the_start_if_fixed() {
         .assert_success();
     assert_ids(&bridge.kafka.ids(&bridge.topic).await, [1, 5]);
     assert_ids(&bridge.faucet.ids("dead.jsonl"), [2, 3, 4]);
-    let fixed = bridge.faucet.run(bridge.file_to_kafka(&lines, sink(Gate::ABSENT))).await;
+    let fixed = bridge.faucet.run(bridge.file_to_kafka(&lines, sink("absent"))).await;
     fixed.assert_exit(1, "topic \"absent\" does not exist; create it");
 }
 
 #[tokio::test]
-async fn missing_permission_fails_the_run_and_leaves_the_rows() {
+async fn record_with_no_key_fails_alone_on_a_compacted_topic() {
+    let mut bridge = Bridge::new().await;
+    bridge.topic = bridge.kafka.topic_with("compacted", &["cleanup.policy=compact"]).await;
+    // Keyless records go where the empty key does, so all are in one partition and one order.
+    let keyless = [3, 4, 5, 2900];
+    let messages =
+        rows(1..=3000).into_iter().zip(1..).map(|(row, id)| match keyless.contains(&id) {
+            true => (row, BasicProperties::default()),
+            false => (row, BasicProperties::default().with_message_id("".into())),
+        });
+    bridge.amqp.publish_with("", "q", messages).await;
+    let pipeline = with_dlq(bridge.to_kafka(json!({"mode": "static"}), json!({})));
+    bridge.faucet.run(pipeline).await.assert_success();
+    assert_ids(
+        &bridge.kafka.ids(&bridge.topic).await,
+        (1..=3000).filter(|id| !keyless.contains(id)),
+    );
+    assert_ids(&bridge.faucet.ids("dead.jsonl"), keyless);
+}
+
+#[tokio::test]
+async fn topic_deleted_under_a_run_fails_it_and_leaves_the_rows() {
     let bridge = Bridge::new().await;
-    let gate = Gate::start(bridge.kafka, Rules::default()).await;
-    gate.refuse_writes(TOPIC_AUTHORIZATION_FAILED);
-    bridge.amqp.publish("q", rows(1..=10)).await;
-    let pipeline = with_dlq(bridge.to_kafka(json!({}), json!({"brokers": gate.address})));
-    bridge.faucet.run(pipeline).await.assert_exit(1, "access to the topic; add an ACL");
-    eventually("all are back", async || bridge.amqp.depth("q").await == 10).await;
-    assert_ids(&bridge.amqp.drain_ids("q").await, 1..=10);
+    let pipeline = with_dlq(bridge.to_kafka(json!({}), json!({"publish_timeout_secs": 2})));
+    let mut run = bridge.faucet.start(pipeline);
+    bridge.amqp.publish("q", rows([1])).await;
+    run.until("it writes", async || bridge.kafka.ids(&bridge.topic).await == [1]).await;
+    bridge.kafka.delete_topic(&bridge.topic).await;
+    run.until("the topic is gone", async || !bridge.kafka.has_topic(&bridge.topic).await).await;
+    bridge.amqp.publish("q", rows(2..=10)).await;
+    run.wait().await.assert_exit(1, "does not exist; create it");
+    eventually("all are back", async || bridge.amqp.depth("q").await == 9).await;
 }

@@ -1,6 +1,6 @@
 //! Kafka into RabbitMQ.
 
-use faucet_testkit::kafka::{Gate, Rules};
+use faucet_testkit::kafka::{Gate, Transaction};
 use faucet_testkit::rabbitmq::table;
 use faucet_testkit::{
     Direction, Proxy, assert_ids, assert_ids_at_least_once, free_port, ids_of, metric, rows,
@@ -44,6 +44,50 @@ async fn tombstone_stays_one_and_an_empty_value_stays_empty() {
     seen.sort_by(|a, b| a.key.cmp(&b.key));
     let seen = Vec::from_iter(seen.into_iter().map(|it| (it.key.unwrap(), it.is_tombstone)));
     assert_eq!(seen, [(b"empty".to_vec(), false), (b"gone".to_vec(), true)]);
+}
+
+#[tokio::test]
+async fn record_keeps_its_time_and_fails_alone_where_the_topic_refuses_that() {
+    let bridge = Bridge::new().await;
+    let kafka = bridge.kafka;
+    let times = [1_700_000_000_123, 1_000, 1_700_000_000_001];
+    let records =
+        Vec::from_iter(rows(1..=3).iter().zip(times).map(|(row, ms)| format!("k|{row}|{ms}")));
+    kafka.produce_in_java(&bridge.topic, &records, Transaction::None).await;
+    let copied = async |settings: &[&str], preserve_metadata| {
+        let copy = kafka.topic_with("copy", settings).await;
+        let source = json!({"mode": "static", "group_id": copy});
+        let source = node("kafka", consumer(kafka, &bridge.topic), source);
+        let sink =
+            bridge.kafka_sink(json!({"topic": copy, "preserve_metadata": preserve_metadata}));
+        bridge.faucet.run(with_dlq(pipeline(source, sink))).await.assert_success();
+        Vec::from_iter(kafka.read(&copy).await.iter().map(|record| record.time_ms))
+    };
+    assert_eq!(copied(&[], true).await, times);
+    let renewed = copied(&[], false).await;
+    assert!(renewed.len() == 3 && renewed.iter().all(|ms| *ms > times[0]), "{renewed:?}");
+    let not_1970 = "message.timestamp.before.max.ms=1700000000000";
+    assert_eq!(copied(&[not_1970], true).await, [times[0], times[2]]);
+    assert_ids(&bridge.faucet.ids("dead.jsonl"), [2]);
+}
+
+#[tokio::test]
+async fn aborted_transaction_is_not_read_and_a_static_run_ends_after_one() {
+    let bridge = Bridge::new().await;
+    let write = async |ids, how| {
+        let records = Vec::from_iter(rows(ids).iter().map(|row| format!("k|{row}")));
+        bridge.kafka.produce_in_java(&bridge.topic, &records, how).await;
+    };
+    let pipeline = bridge.to_rabbitmq(json!({"mode": "static"}), json!({}));
+    write(1..=5, Transaction::Committed).await;
+    write(6..=10, Transaction::Aborted).await;
+    write(11..=15, Transaction::Committed).await;
+    write(16..=20, Transaction::Aborted).await;
+    bridge.faucet.run(&pipeline).await.assert_success();
+    assert_ids(&bridge.amqp.drain_ids("q").await, (1..=5).chain(11..=15));
+    write(21..=25, Transaction::Aborted).await;
+    bridge.faucet.run(&pipeline).await.assert_success();
+    assert_ids(&bridge.amqp.drain_ids("q").await, []);
 }
 
 #[tokio::test]
@@ -118,7 +162,7 @@ async fn slow_sink_gets_every_row_once_and_in_order() {
 #[tokio::test]
 async fn outage_loses_nothing() {
     let bridge = Bridge::new().await;
-    let (gate, port) = (Gate::start(bridge.kafka, Rules::default()).await, free_port());
+    let (gate, port) = (Gate::start(bridge.kafka).await, free_port());
     let pipeline = bridge.to_rabbitmq(json!({"brokers": gate.address}), json!({}));
     let mut run = bridge.faucet.start(with_metrics(pipeline, port));
     bridge.produce(1..=500).await;
@@ -177,6 +221,33 @@ async fn members_joining_and_dying_lose_nothing() {
 }
 
 #[tokio::test]
+async fn member_that_joins_and_one_that_leaves_repeat_nothing() {
+    let bridge = Bridge::new().await;
+    let (ports, other) = ([free_port(), free_port()], crate::faucet());
+    let config = |port| with_metrics(bridge.to_rabbitmq(json!({}), json!({})), port);
+    let (mut written, mut ids) = (0, Vec::new());
+    // Each round is settled before the next, so only a missing commit could repeat a row.
+    let mut has_delivered = async |port| {
+        let keyed = |(row, key)| format!("{key}|{row}");
+        let lines: Vec<_> = rows(written + 1..=written + 40).iter().zip(0..).map(keyed).collect();
+        bridge.kafka.produce_in_java(&bridge.topic, &lines, Transaction::None).await;
+        written += 40;
+        ids.extend(ids_of(bridge.amqp.take("q", 40).await.into_iter().map(|it| it.data)));
+        count(port, "faucet_sink_records_total").await > 0.0
+    };
+    let mut first = bridge.faucet.start(config(ports[0]));
+    first.until("the first delivers", async || has_delivered(ports[0]).await).await;
+    let mut second = other.start(config(ports[1]));
+    second.until("the second has partitions", async || has_delivered(ports[1]).await).await;
+    first.terminate().await.assert_success();
+    has_delivered(ports[1]).await;
+    second.terminate().await.assert_success();
+    ids.extend(bridge.amqp.drain_ids("q").await);
+    ids.sort_unstable();
+    assert_ids(&ids, 1..=written);
+}
+
+#[tokio::test]
 async fn latest_skips_once_and_not_again_on_each_run() {
     let bridge = Bridge::new().await;
     let pipeline = to_file(&bridge, json!({"auto_offset_reset": "latest", "mode": "static"}));
@@ -202,8 +273,7 @@ async fn preview_moves_no_offset() {
 #[tokio::test]
 async fn missing_topic_and_a_loop_are_refused() {
     let bridge = Bridge::new().await;
-    let gate = Gate::start(bridge.kafka, Rules::default()).await;
-    let source = json!({"brokers": gate.address, "topics": [Gate::ABSENT]});
+    let source = json!({"topics": ["absent"]});
     bridge
         .faucet
         .run(to_file(&bridge, source))
@@ -217,9 +287,8 @@ async fn missing_topic_and_a_loop_are_refused() {
 #[tokio::test]
 async fn doctor_checks_the_topics_of_both_ends() {
     let bridge = Bridge::new().await;
-    let gate = Gate::start(bridge.kafka, Rules::default()).await;
     let source = node("kafka", consumer(bridge.kafka, &bridge.topic), json!({}));
-    let sink = bridge.kafka_sink(json!({"brokers": gate.address, "topic": Gate::ABSENT}));
+    let sink = bridge.kafka_sink(json!({"topic": "absent"}));
     bridge.faucet.write("pipeline.yaml", pipeline(source, sink).to_string());
     let doctor = bridge.faucet.exec(&["doctor"]).await;
     assert_eq!(doctor.code, Some(1), "{doctor:?}");

@@ -247,7 +247,7 @@ fn converters(keys: &mut Keys<'_>, cluster: &Cluster, config: &mut Map<String, V
     set(
         config,
         "avro_length_prefix",
-        (value.is_some() && !cluster.avro_length_prefix).then_some(false),
+        (value.is_some() && cluster.avro_length_prefix).then_some(true),
     );
     let url_of = |registry: &Registry<'_>| registry.url.or(given).map(str::to_owned);
     if key.as_ref().zip(value.as_ref()).is_some_and(|(key, value)| url_of(key) != url_of(value)) {

@@ -39,8 +39,8 @@ pub struct KafkaSinkConfig {
     /// Headers to set, as templates. Each is sent as text.
     #[serde(default)]
     pub headers: IndexMap<String, ValueTemplate>,
-    /// Keep a Kafka record's headers, and send a RabbitMQ message's headers and properties as
-    /// `rabbitmq.*` headers.
+    /// Keep a Kafka record's headers and time, and send a RabbitMQ message's headers and properties
+    /// as `rabbitmq.*` headers.
     #[serde(default = "yes")]
     pub preserve_metadata: bool,
     /// How batches are compressed.
@@ -57,9 +57,9 @@ pub struct KafkaSinkConfig {
     /// Certificates for an `https` registry.
     #[serde(default)]
     pub schema_registry_tls: Tls,
-    /// Put Avro's length before an `avro_bytes` value, as Avro libraries expect. Turn it off for
-    /// consumers on Confluent's own deserializers, which take all after the schema id as the value.
-    #[serde(default = "yes")]
+    /// Put Avro's length before an `avro_bytes` value, for consumers that hand it to a plain Avro
+    /// library. Confluent's deserializers take all after the schema id as the value.
+    #[serde(default)]
     pub avro_length_prefix: bool,
 }
 
@@ -201,8 +201,8 @@ impl KafkaSinkConfig {
                 }
             }
         }
-        if !self.avro_length_prefix && !avro_value {
-            check.error("avro_length_prefix", "it needs value_format: avro_bytes");
+        if self.avro_length_prefix && !avro_value {
+            check.warn("avro_length_prefix", "it has no effect without value_format: avro_bytes");
         }
     }
 }

@@ -23,6 +23,8 @@ pub struct Encoded<'a> {
     pub headers: Option<OwnedHeaders>,
     /// The bytes of all three.
     pub size: usize,
+    /// Unset for the time of sending.
+    pub time_ms: Option<i64>,
 }
 
 pub fn encode<'a>(
@@ -60,7 +62,10 @@ pub fn encode<'a>(
         (key, _) => key,
     };
     let size = size + [&key, &value].into_iter().flatten().map(|part| part.len()).sum::<usize>();
-    Ok(Encoded { key, value, headers, size })
+    let Position { origin, written_ms, .. } = &view.record().position;
+    let keeps_time = config.preserve_metadata && matches!(**origin, Origin::Topic { .. });
+    let time_ms = written_ms.filter(|_| keeps_time).map(|ms| ms.get().cast_signed());
+    Ok(Encoded { key, value, headers, size, time_ms })
 }
 
 /// A step that gave it a body has made it an ordinary record.

@@ -1,16 +1,21 @@
 //! The checks of `faucet doctor`, which create no topic and register no schema.
 
-use faucet_common_kafka::Lookup;
+use faucet_common_kafka::{Connection, Lookup, Role};
 use faucet_core::{Checkup, Error, Result, Secret};
 use indexmap::IndexSet;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
 
 use crate::KafkaSinkConfig;
+use crate::batching::Batching;
 use crate::producer::Producer;
 
-pub async fn examine(mut config: KafkaSinkConfig, checkup: &mut Checkup) -> Result<()> {
-    let settings = &mut config.connection.extra_client_config;
-    settings.insert("allow.auto.create.topics".to_owned(), Secret::new("false"));
-    let producer = Producer::start(&config, None)?;
+const MAY_CREATE: &str = "allow.auto.create.topics";
+
+pub async fn examine(config: KafkaSinkConfig, checkup: &mut Checkup) -> Result<()> {
+    let mut harmless = config.clone();
+    harmless.connection.extra_client_config.insert(MAY_CREATE.to_owned(), Secret::new("false"));
+    let producer = Producer::start(&harmless, Batching::default())?;
     let examined = examine_cluster(&config, &producer, checkup).await;
     producer.close().await;
     examined?;
@@ -35,8 +40,37 @@ async fn examine_cluster(
             Lookup::Partitions(ids) => {
                 checkup.pass(format!("topic {topic:?} has {} partitions", ids.len()))
             }
-            Lookup::Unusable(problem) => checkup.fail(Error::fatal(problem)),
+            Lookup::Missing(problem) => match would_create(&config.connection, topic).await {
+                Some(true) => checkup.pass(format!("topic {topic:?} will be created on first use")),
+                Some(false) => checkup.fail(problem),
+                None => checkup.warn(format!(
+                    "{problem}, unless the cluster has auto.create.topics.enable, which it does not tell this user"
+                )),
+            },
+            Lookup::Denied(problem) => checkup.fail(problem),
         }
     }
     Ok(())
+}
+
+/// Whether a run would get `topic` created by asking for it, if the cluster tells.
+async fn would_create(connection: &Connection, topic: &str) -> Option<bool> {
+    let mut settings = connection.client_config(&Role { fixed: Vec::new(), defaults: &[] }).ok()?;
+    if settings.get(MAY_CREATE) == Some("false") {
+        return Some(false);
+    }
+    let admin: AdminClient<DefaultClientContext> =
+        settings.set(MAY_CREATE, "false").create().ok()?;
+    let timeout = connection.connect_timeout_secs.0;
+    let options = || AdminOptions::new().request_timeout(Some(timeout));
+    // -1 stands for the cluster's default, which a topic that it creates gets too.
+    let trial = NewTopic::new(topic, -1, TopicReplication::Fixed(-1));
+    if admin.create_topics([&trial], &options().validate_only(true)).await.ok()?.pop()?.is_err() {
+        return Some(false);
+    }
+    let broker = ResourceSpecifier::Broker(
+        admin.inner().fetch_metadata(Some(topic), timeout).ok()?.brokers().first()?.id(),
+    );
+    let config = admin.describe_configs([&broker], &options()).await.ok()?.pop()?.ok()?;
+    config.get("auto.create.topics.enable")?.value.as_ref()?.parse().ok()
 }

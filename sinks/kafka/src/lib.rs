@@ -1,6 +1,7 @@
 //! Writes records to Kafka topics. A row is delivered once every in-sync replica has it.
 
 mod avro;
+mod batching;
 mod config;
 mod encode;
 mod examine;

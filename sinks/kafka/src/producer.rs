@@ -3,7 +3,6 @@
 //! librdkafka rides out a short outage by itself, in order and with no duplicates. Anything else
 //! ends the producer: its unconfirmed rows go back to the engine, and a new one sends them.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -18,6 +17,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext
 use tokio::sync::oneshot;
 
 use crate::KafkaSinkConfig;
+use crate::batching::Batching;
 use crate::encode::Encoded;
 
 const TICK: Duration = Duration::from_millis(25);
@@ -32,28 +32,19 @@ pub struct Producer {
 pub struct Reports {
     pub health: Health,
     tracker: Mutex<Tracker>,
-    batch_bytes: usize,
-    /// A batch of several records was over the topic's limit.
-    batch_too_large: AtomicBool,
+    pub batching: Batching,
 }
 
 impl Producer {
-    /// `batch_bytes` replaces the configured size of a batch.
-    pub fn start(config: &KafkaSinkConfig, batch_bytes: Option<usize>) -> Result<Self> {
+    pub fn start(config: &KafkaSinkConfig, mut batching: Batching) -> Result<Self> {
         let connection = &config.connection;
         let mut settings = connection.client_config(&config.role())?;
         // Being fixed, it cannot be set by anyone else; but librdkafka takes even "" for an id.
         settings.remove("transactional.id");
-        let configured = settings.get("batch.size").and_then(|size| size.parse().ok());
-        let batch_bytes = batch_bytes.or(configured).unwrap_or(1_000_000);
-        let reports = Reports {
-            health: Health::new(connection),
-            tracker: Mutex::default(),
-            batch_bytes,
-            batch_too_large: AtomicBool::new(false),
-        };
-        let client =
-            settings.set("batch.size", batch_bytes.to_string()).create_with_context(reports);
+        batching.apply(&mut settings);
+        let reports =
+            Reports { health: Health::new(connection), tracker: Mutex::default(), batching };
+        let client = settings.create_with_context(reports);
         let client = Arc::new(client.map_err(|error| connection.unusable(error))?);
         let (ending, ended) = oneshot::channel();
         let (own, timeout) = (Arc::clone(&client), config.publish_timeout_secs);
@@ -88,9 +79,10 @@ impl Producer {
 
     /// Queues row `id`. An error is its status; otherwise that comes in a report.
     pub fn send(&self, id: u64, topic: &str, encoded: Encoded<'_>) -> Result<(), RowStatus> {
-        let Encoded { key, value, headers, size } = encoded;
+        let Encoded { key, value, headers, size, time_ms } = encoded;
         let mut record = BaseRecord::with_opaque_to(topic, id as usize);
         (record.key, record.payload, record.headers) = (key.as_deref(), value.as_deref(), headers);
+        record.timestamp = time_ms;
         self.client.send(record).map_err(|(error, _)| match error.rdkafka_error_code() {
             Some(Code::MessageSizeTooLarge) => too_large(format!(
                 "the record is {size} bytes with its key and headers, too large for Kafka; if the topic takes more than 1 MiB, raise message.max.bytes in extra_client_config"
@@ -104,13 +96,6 @@ impl Producer {
         let (code, reason) = self.client.client().fatal_error()?;
         tracing::debug!("librdkafka: {reason}");
         (code != Code::GaplessGuarantee).then(|| self.reports().cause(code))
-    }
-
-    /// The batch size for the next producer. Halving it finds the topic's limit, and leaves a
-    /// record that is over the limit alone in its batch.
-    pub fn next_batch_bytes(&self) -> usize {
-        let Reports { batch_bytes, batch_too_large, .. } = self.reports();
-        if batch_too_large.load(Relaxed) { batch_bytes.div_ceil(2) } else { *batch_bytes }
     }
 
     /// Returns once nothing more can be sent.
@@ -181,18 +166,18 @@ impl Reports {
         let topic = message.topic();
         let status = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => match size_of(message) {
-                size if size >= self.batch_bytes => too_large(format!(
+                size if self.batching.too_large(size) => too_large(format!(
                     "the record is {size} bytes with its key and headers, more than topic {topic:?} takes; raise the topic's max.message.bytes"
                 )),
-                _ => {
-                    self.batch_too_large.store(true, Relaxed);
-                    RowStatus::Unconfirmed
-                }
+                _ => RowStatus::Unconfirmed,
             },
-            Code::InvalidRecord => RowStatus::Failed(RowError::new(
+            Code::InvalidRecord | Code::InvalidTimestamp if !self.batching.invalid() => {
+                RowStatus::Unconfirmed
+            }
+            Code::InvalidRecord | Code::InvalidTimestamp => RowStatus::Failed(RowError::new(
                 ErrorKind::Rejected,
                 format!(
-                    "topic {topic:?} refused the record as invalid; a compacted topic needs a key"
+                    "topic {topic:?} refused the record as invalid; a compacted topic needs a key, and its time must be within the topic's message.timestamp limits"
                 ),
             )),
             _ => return self.interrupted(code, topic),
@@ -230,6 +215,9 @@ impl ProducerContext for Reports {
         let status = match result {
             Ok(_) => {
                 self.health.answered();
+                if self.batching.delivered() {
+                    self.tracker().interrupt_until(Instant::now().into());
+                }
                 RowStatus::Delivered
             }
             Err((error, message)) => {

@@ -7,6 +7,7 @@ use faucet_core::{
 };
 
 use crate::KafkaSinkConfig;
+use crate::batching::Batching;
 use crate::encode::encode;
 use crate::producer::Producer;
 use crate::topics::{Schemas, Topics, topic_of};
@@ -17,20 +18,20 @@ pub struct KafkaSink {
     topics: Topics,
     /// `None` from a break until the reconnect succeeds.
     producer: Option<Producer>,
-    batch_bytes: Option<usize>,
+    batching: Batching,
 }
 
 impl KafkaSink {
     pub async fn open(config: KafkaSinkConfig, context: SinkContext) -> Result<Self> {
         let topics = Topics::new(&config, context.upstream)?;
         let link = context.monitor.link();
-        let mut sink = Self { config, link, topics, producer: None, batch_bytes: None };
+        let mut sink = Self { config, link, topics, producer: None, batching: Batching::default() };
         sink.connect().await?;
         Ok(sink)
     }
 
     async fn connect(&mut self) -> Result<()> {
-        let producer = Producer::start(&self.config, self.batch_bytes)?;
+        let producer = Producer::start(&self.config, self.batching.fresh())?;
         if let Err(error) = self.topics.refresh(&self.config, &producer).await {
             self.link.down();
             producer.close().await;
@@ -112,7 +113,7 @@ impl Sink for KafkaSink {
     async fn reconnect(&mut self) -> Result<()> {
         if let Some(producer) = self.producer.take() {
             let failure = producer.failure();
-            self.batch_bytes = Some(producer.next_batch_bytes());
+            self.batching = producer.reports().batching.next();
             producer.close().await;
             failure.map_or(Ok(()), Err)?;
         }

@@ -86,7 +86,7 @@ impl Topics {
         if let Err(problem) = config.check_topic(topic, &self.upstream) {
             return Ok(Err(problem));
         }
-        if let Lookup::Unusable(problem) = producer.look_up(topic).await? {
+        if let Lookup::Missing(problem) | Lookup::Denied(problem) = producer.look_up(topic).await? {
             self.unusable.retain(|_, (_, since)| since.elapsed() < REMEMBERED);
             self.unusable.insert(topic.to_owned(), (problem.clone(), Instant::now()));
             return Ok(Err(problem));

@@ -143,7 +143,9 @@ async fn ends(client: &Arc<Client>, topics: &[String]) -> Result<Offsets> {
             Lookup::Partitions(ids) => {
                 partitions.extend(ids.into_iter().map(|id| ((topic.clone(), id), 0)))
             }
-            Lookup::Unusable(problem) => return Err(Error::fatal(problem)),
+            Lookup::Missing(problem) | Lookup::Denied(problem) => {
+                return Err(Error::fatal(problem));
+            }
         }
     }
     let own = Arc::clone(client);

@@ -1,12 +1,11 @@
 //! Where records end up, and how they are read back without any of faucet's connectors.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use faucet_testkit::kafka::Kafka;
 use faucet_testkit::process::Scratch;
 use faucet_testkit::sql::SqlClient;
@@ -20,8 +19,7 @@ pub enum Destination {
     Queue(Queue),
     File(PathBuf),
     Table(SqlClient),
-    /// With the offset up to which each partition has been read.
-    Topic(String, HashMap<i32, u64>),
+    Topic(String),
 }
 
 impl Destination {
@@ -47,8 +45,8 @@ impl Destination {
         !matches!(self, Self::Table(_))
     }
 
-    /// Counts what it holds. Only a topic may be read more than once.
-    pub async fn read(&mut self, cluster: &Cluster, tally: &mut Tally) -> Result<()> {
+    /// Counts what it holds.
+    pub async fn read(&self, cluster: &Cluster, tally: &mut Tally) -> Result<()> {
         match self {
             Self::Queue(stream @ Queue { kind: QueueKind::Stream, .. }) => {
                 read_segments(cluster, *stream, tally).await?;
@@ -59,15 +57,13 @@ impl Destination {
                 let query = r#"SELECT format('{"id":%s,"text":"%s"}', id, text) FROM records"#;
                 sql.try_run(query).await?.iter().for_each(|row| tally.add(row.as_bytes()));
             }
-            Self::Topic(topic, offsets) => {
-                for record in Kafka::shared().await.read(topic).await {
-                    let next = offsets.entry(record.partition).or_default();
-                    ensure!(record.offset <= *next, "the mock broker dropped unread records");
-                    if record.offset == *next {
-                        tally.add(&record.value);
-                        *next += 1;
-                    }
-                }
+            Self::Topic(topic) => {
+                Kafka::shared()
+                    .await
+                    .read(topic)
+                    .await
+                    .iter()
+                    .for_each(|record| tally.add(&record.value));
             }
         }
         Ok(())

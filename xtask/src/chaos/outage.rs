@@ -41,7 +41,6 @@ pub async fn run(trial: &mut Trial<'_>, compound: &Compound, seed: u64) -> Resul
     if compound.outage != Outage::Slow {
         turn.trial.feed(WARM_UP_RECORDS).await?;
         turn.trial.drain().await?;
-        turn.trial.read_topic().await?;
     }
     match compound.outage {
         Outage::Slow | Outage::Slowing => turn.slow_down().await?,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use faucet_testkit::kafka::{Gate, Kafka, Rules};
+use faucet_testkit::kafka::{Gate, Kafka};
 use faucet_testkit::postgres::Postgres;
 use faucet_testkit::{Faucet, QueueKind, Running, free_port, http_get, metric};
 use serde_json::{Value, json};
@@ -60,8 +60,6 @@ impl Kind {
     pub fn largest_burst(self) -> u64 {
         match self {
             Self::FileToStream | Self::StreamToFile | Self::StreamToTable => 500_000,
-            // The mock broker keeps only 5 MiB, and is read between bursts.
-            Self::QueueToKafka => 5000,
             _ => 50_000,
         }
     }
@@ -224,11 +222,10 @@ impl<'a> Pipeline<'a> {
 
     async fn kafka_sink(&mut self) -> Value {
         let kafka = Kafka::shared().await;
-        let (topic, gate) =
-            (kafka.topic("chaos").await, Gate::start(kafka, Rules::default()).await);
+        let (topic, gate) = (kafka.topic("chaos").await, Gate::start(kafka).await);
         let sink = json!({"type": "kafka", "config": {"brokers": gate.address, "topic": topic}});
         self.links.push(Link::Kafka(gate));
-        self.check(Destination::Topic(topic, Default::default()));
+        self.check(Destination::Topic(topic));
         sink
     }
 

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use faucet_testkit::{DEADLINE, Direction, Finished, Running};
 use tokio::time::sleep;
 
-use super::destination::Destination;
 use super::fault::{Fault, Strike};
 use super::link::Link;
 use super::pipeline::Pipeline;
@@ -83,18 +82,7 @@ impl<'a> Trial<'a> {
         };
         self.drain().await?;
         self.pipeline.cluster.mend().await;
-        self.read_topic().await?;
         Ok(landed)
-    }
-
-    /// The mock broker keeps little, so what it has is counted between bursts.
-    pub async fn read_topic(&mut self) -> Result<()> {
-        for (destination, tally) in &mut self.pipeline.destinations {
-            if matches!(destination, Destination::Topic(..)) {
-                destination.read(self.pipeline.cluster, tally).await?;
-            }
-        }
-        Ok(())
     }
 
     async fn strike(&mut self, strike: Strike, ids: Range<u64>, before: u64) -> Result<bool> {

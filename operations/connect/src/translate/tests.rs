@@ -6,7 +6,7 @@ fn translated(extra: &str, registry: Option<&str>, files: Files) -> Result<Trans
     let cluster = Cluster {
         brokers: "k:9092".to_owned(),
         schema_registry_url: registry.map(Secret::new),
-        avro_length_prefix: true,
+        avro_length_prefix: false,
     };
     translate(&Settings::parse(text.as_bytes()).unwrap(), &cluster, files)
         .map_err(|errors| errors.join("\n"))

@@ -55,6 +55,7 @@ const ALL: &[Workload] = &[
     workload!("w6-jq", transforms::w6_jq, "The same as one jq program"),
     workload!("w8-kafka", kafka::from_queue, "Queue to Kafka, against W3", "sink-kafka"),
     workload!("w8-kafka-file", kafka::from_file, "File to Kafka, against kcat", "sink-kafka"),
+    workload!("w8-kafka-read", kafka::to_file, "Kafka to file, against kcat", "source-kafka"),
     workload!("transforms", transforms::each, "JSON Lines through each transform alone"),
     workload!("w7", files::csv_to_json_lines, "CSV to JSON Lines"),
     workload!("formats", files::formats, "Each file format, written and read back"),
