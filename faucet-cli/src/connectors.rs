@@ -17,6 +17,8 @@ pub fn registry() -> Registry {
     faucet_common_codecs::install();
     let mut registry = Registry::default();
     registry.transforms.extend_from_slice(faucet_transforms::DESCRIPTORS);
+    registry.transforms.extend_from_slice(faucet_transforms_stateful::DESCRIPTORS);
+    registry.transforms.sort_by_key(|descriptor| descriptor.name);
     connectors! { registry.sources, registry.absent_sources;
         "source-file" => faucet_source_file ["file", "csv", "jsonl", "stdin"],
         "source-generate" => faucet_source_generate ["generate"],

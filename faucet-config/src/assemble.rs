@@ -212,6 +212,7 @@ impl<'a> Assembler<'a> {
         transform.check(&mut check);
         // Building opens nothing, and finds what only a compiler can, as in a jq program.
         if check.errors.is_empty()
+            && transform.stateful().is_none()
             && let Err(error) = transform.build()
         {
             check.error("", error.to_string());

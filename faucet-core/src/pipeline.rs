@@ -141,6 +141,18 @@ impl Pipeline {
         }
     }
 
+    /// Each stateful step, with its name in errors and metrics.
+    pub fn stateful_steps(&self) -> impl Iterator<Item = (String, &Step)> {
+        let inputs = self.inputs.iter().map(|input| (format!("{}.", input.name), &input.steps));
+        let outputs =
+            self.outputs.iter().map(|output| (format!("{}.", output.name), &output.steps));
+        let lists = inputs.chain([(String::new(), &self.steps)]).chain(outputs);
+        let named = lists.flat_map(|(owner, steps)| {
+            (0..).map(move |index| format!("{owner}transforms[{index}]")).zip(steps)
+        });
+        named.filter(|(_, step)| step.transform.stateful().is_some())
+    }
+
     /// Each output's sink and then the DLQ's, with its title in errors and what lies in front of it.
     pub fn sinks(&self) -> Vec<(String, &Arc<dyn SinkConfig>, Upstream)> {
         let outputs = self

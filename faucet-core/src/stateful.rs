@@ -54,6 +54,11 @@ pub trait StatefulConfig: Send + Sync {
         true
     }
 
+    /// Whether it talks to a server, which `faucet test` must not.
+    fn connects(&self) -> bool {
+        false
+    }
+
     /// Checks all that a run would need, for `faucet doctor`.
     async fn examine(&self, _checkup: &mut Checkup) -> Result<()> {
         Ok(())

@@ -113,10 +113,12 @@ pub enum ErrorKind {
     Encode,
     /// The destination refused it for good: a bad property, a broken constraint.
     Rejected,
+    /// It does not fit the schema of a `validate` step.
+    Invalid,
 }
 
 impl ErrorKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Unroutable,
         Self::Nacked,
         Self::Timeout,
@@ -126,6 +128,7 @@ impl ErrorKind {
         Self::TooLarge,
         Self::Encode,
         Self::Rejected,
+        Self::Invalid,
     ];
 
     /// Whether sending the same row again could succeed.
@@ -144,6 +147,7 @@ impl ErrorKind {
             Self::TooLarge => "too_large",
             Self::Encode => "encode",
             Self::Rejected => "rejected",
+            Self::Invalid => "invalid",
         }
     }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 use clap::Args;
 use faucet_config::{Loaded, Loader};
 use faucet_core::state::StateFile;
-use faucet_core::{Checkup, Error, Health, Registry, Result, SinkConfig, SourceConfig, Upstream};
+use faucet_core::{
+    Checkup, Error, Health, Registry, Result, SinkConfig, SourceConfig, Step, Upstream,
+};
 use serde_json::json;
 use tokio::task::JoinHandle;
 
@@ -62,6 +64,7 @@ fn examine(loaded: &Loaded) -> Vec<(String, JoinHandle<Checkup>)> {
     for input in &pipeline.inputs {
         parts.push((input.title(), Part::Source(Arc::clone(&input.source))));
     }
+    parts.extend(pipeline.stateful_steps().map(|(name, step)| (name, Part::Step(step.clone()))));
     for (title, sink, upstream) in pipeline.sinks() {
         parts.push((title, Part::Sink(Arc::clone(sink), upstream)));
     }
@@ -75,6 +78,7 @@ fn examine(loaded: &Loaded) -> Vec<(String, JoinHandle<Checkup>)> {
 enum Part {
     Config(Vec<String>),
     Source(Arc<dyn SourceConfig>),
+    Step(Step),
     Sink(Arc<dyn SinkConfig>, Upstream),
     State(Result<String>),
 }
@@ -100,6 +104,11 @@ impl Part {
                 warnings.into_iter().for_each(|warning| checkup.warn(warning));
             }
             Self::Source(source) => source.examine(checkup).await?,
+            Self::Step(step) => {
+                if let Some(config) = step.transform.stateful() {
+                    config.examine(checkup).await?;
+                }
+            }
             Self::Sink(sink, upstream) => sink.examine(&upstream, checkup).await?,
             Self::State(result) => checkup.note(result),
         }

@@ -9,6 +9,8 @@ mod rehearse;
 mod repository;
 mod run;
 mod snippets;
+mod stateful_steps;
+mod step_conformance;
 mod steps;
 
 use faucet_testkit::Faucet;

@@ -17,6 +17,7 @@ mod queues;
 mod round_trips;
 mod slow_sinks;
 mod slow_steps;
+mod stateful_steps;
 mod stuck_sink;
 mod url_parameters;
 

@@ -25,6 +25,7 @@ mod duckdb;
 mod faults;
 mod ingest;
 mod libpq;
+mod lookup;
 mod message_ids;
 mod names;
 mod postgres;

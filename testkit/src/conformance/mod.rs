@@ -1,4 +1,4 @@
-//! The scenarios that every connector passes, through the real engine.
+//! The scenarios that every connector and step passes, through the real engine.
 //!
 //! A connector implements [`SinkFixture`] or [`SourceFixture`], and one line makes a module with a
 //! test for each scenario. The expression is evaluated anew in each test, and may await:
@@ -11,6 +11,7 @@ pub mod remote_sink;
 pub mod remote_source;
 pub mod sink;
 pub mod source;
+pub mod step;
 
 use std::collections::HashSet;
 
@@ -19,6 +20,7 @@ pub use remote_sink::RemoteSinkFixture;
 pub use remote_source::RemoteSourceFixture;
 pub use sink::SinkFixture;
 pub use source::SourceFixture;
+pub use step::StepFixture;
 
 use crate::within_deadline;
 
@@ -67,6 +69,21 @@ macro_rules! remote_source_conformance {
         $crate::scenarios!($module, $fixture, remote_source:
             a_cut_in_mid_read_loses_nothing,
             acknowledgements_that_never_arrive_lose_nothing
+        );
+    };
+}
+
+#[macro_export]
+macro_rules! step_conformance {
+    ($module:ident, $fixture:expr) => {
+        $crate::scenarios!($module, $fixture, step:
+            every_row_goes_on_once_and_in_order,
+            only_delivered_rows_are_acknowledged,
+            a_failed_row_fails_alone,
+            an_empty_run_gives_nothing,
+            an_unreadable_body_is_a_decode_error,
+            large_and_odd_text_survives,
+            numbers_keep_every_digit
         );
     };
 }

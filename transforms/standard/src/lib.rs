@@ -42,8 +42,10 @@ mod rename;
 mod replace;
 mod select;
 mod set;
+mod target;
 #[cfg(test)]
 mod tests;
+mod validate;
 
 pub use cast::{
     CastConfig, CastOnError, CastType, DateOrder, DecimalSeparator, EpochUnit, Spelling,
@@ -61,6 +63,8 @@ pub use rename::RenameFieldConfig;
 pub use select::{DropConfig, SelectConfig};
 use serde::{Deserialize, Deserializer};
 pub use set::SetConfig;
+pub use target::Target;
+pub use validate::ValidateConfig;
 
 pub const DESCRIPTORS: &[Descriptor<dyn TransformConfig>] = &[
     Descriptor::transform::<CastConfig>("cast", "fields: {amount: float}"),
@@ -78,6 +82,7 @@ pub const DESCRIPTORS: &[Descriptor<dyn TransformConfig>] = &[
     Descriptor::transform::<RenameFieldConfig>("rename_field", "fields: {old: new}"),
     Descriptor::transform::<SelectConfig>("select", "fields: [id]"),
     Descriptor::transform::<SetConfig>("set", "values: {origin: faucet}"),
+    Descriptor::transform::<ValidateConfig>("validate", "schema: {type: object, required: [id]}"),
 ];
 
 fn failed(message: impl Into<String>) -> RowError {
@@ -95,7 +100,9 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Op
 }
 
 /// In YAML a bare `on_error: null` is no text, but it means the choice of that name.
-fn named_or_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+pub fn named_or_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
     let name = Option::<String>::deserialize(from)?.unwrap_or_else(|| "null".to_owned());
     T::deserialize(serde::de::value::StringDeserializer::new(name))
 }

@@ -46,6 +46,12 @@ macro_rules! properties {
                 }
             }
 
+            /// Clears those that `other` does not have alike.
+            pub fn keep_shared(&mut self, other: &Self) {
+                $(self.$text.take_if(|own| Some(&*own) != other.$text.as_ref());)*
+                $(self.$number.take_if(|own| Some(*own) != other.$number);)*
+            }
+
             /// Sets a property from its text, or clears it.
             pub fn set(&mut self, name: &str, value: Option<Text>) -> Result<(), String> {
                 match name {

@@ -8,7 +8,7 @@ use faucet_core::json::Literal;
 use faucet_core::record::{Header, Message, Position};
 use faucet_core::{
     Ack, Batch, Error, Pipeline, Record, Registry, Result, Source, SourceConfig, SourceContext,
-    async_trait,
+    StatefulConfig, Step, async_trait,
 };
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -28,6 +28,9 @@ pub struct Spec {
 pub struct Case {
     pub name: String,
     config: Config,
+    /// Changes to the pipeline file, as `--set` makes them.
+    #[serde(default)]
+    set: IndexMap<String, Literal>,
     /// Which of several inputs the rows enter by.
     source: Option<String>,
     input: Rows,
@@ -73,7 +76,13 @@ impl Case {
     pub fn pipeline(&self, directory: &Path, registry: &Registry) -> Result<Pipeline> {
         let loader = Loader::new(registry).offline();
         let loaded = match &self.config {
-            Config::File(path) => loader.file(&directory.join(path), &[]),
+            Config::File(path) => {
+                let changes = self.set.iter().map(|(key, value)| format!("{key}={}", value.json()));
+                loader.file(&directory.join(path), &Vec::from_iter(changes))
+            }
+            Config::Inline(_) if !self.set.is_empty() => {
+                return Err(Error::config("set needs config to be a file"));
+            }
             Config::Inline(document) => loader.value(&document.clone().into()),
         };
         let mut pipeline = loaded?.pipeline;
@@ -85,6 +94,13 @@ impl Case {
         };
         let own = pipeline.written.of(&input.source).map(|settings| &settings.whole);
         input.source = self.rows(directory, own, registry)?;
+        let connects =
+            |step: &Step| step.transform.stateful().is_some_and(StatefulConfig::connects);
+        if let Some((name, _)) = pipeline.stateful_steps().find(|(_, step)| connects(step)) {
+            return Err(Error::config(format!(
+                "{name} would connect to a server, which a test never does; replace it with the case's key set, as by giving a lookup a file"
+            )));
+        }
         Ok(pipeline)
     }
 

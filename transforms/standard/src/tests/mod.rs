@@ -10,6 +10,7 @@ mod names;
 mod properties;
 mod reference;
 mod reshaping;
+mod validate;
 
 use faucet_core::json::Json;
 use faucet_core::record::Position;

@@ -1,5 +1,6 @@
 //! The list of workloads.
 
+mod batch;
 mod codecs;
 mod files;
 mod kafka;
@@ -46,6 +47,7 @@ const ALL: &[Workload] = &[
     workload!("w1-tls", publish::tls, "File to queue over TLS"),
     workload!("w1-small", publish::small, "File to queue, rows of 50 bytes"),
     workload!("w1-large", publish::large, "File to queue, rows of 1 MiB"),
+    workload!("batch", batch::file_to_queue, "File to queue in arrays, against single messages"),
     workload!("w2", relay::queue_to_queue, "Queue to queue, classic and quorum"),
     workload!("w3", relay::queue_to_file, "Queue to file, classic and quorum"),
     workload!("w4", streams::file_to_stream, "File to stream"),
