@@ -38,6 +38,8 @@ pipeline:
 {source}
   # transforms:
   #   - {{type: filter, config: {{path: id, op: gt, value: 5}}}}
+  #   - {{type: dedupe, config: {{key: id}}}}
+  #   # `faucet list` shows the others, such as validate, lookup and batch.
 
   sink:
 {sink}

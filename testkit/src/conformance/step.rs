@@ -6,7 +6,8 @@ use faucet_core::dead_letter::Envelope;
 use faucet_core::json::{Json, Kind};
 use faucet_core::record::{Decoding, Metadata, Position, ValueFormat};
 use faucet_core::{
-    Control, DeadLetters, ErrorKind, Limits, Pipeline, Record, Registry, Step, TransformConfig,
+    Control, DeadLetters, ErrorKind, Limits, Pipeline, Record, Registry, RowError, Step,
+    TransformConfig,
 };
 use serde_json::{Value, json};
 
@@ -72,14 +73,17 @@ impl StepFixture {
         rows.iter().map(|row| text(row).expect("the row has its text")).collect()
     }
 
-    /// Puts `bad` among good rows, and gives its letter.
-    async fn failure_of(&self, bad: &Record) -> Envelope {
+    /// Puts `bad` among good rows, and gives its error.
+    async fn failure_of(&self, bad: &Record) -> RowError {
         let records = (1..=130).map(row).chain([bad.clone()]).chain((131..=250).map(row));
         let (rows, mut letters) = self.run(records).await;
         assert_ids(&ids_of(rows), 1..=250);
         assert_eq!(letters.len(), 1, "one row fails");
-        assert_eq!(letters[0].to_record().payload(), bad.payload(), "as the step was given it");
-        letters.remove(0)
+        let letter = letters.remove(0);
+        let error = letter.error.clone();
+        let kept = letter.into_original(&Limits::default());
+        assert_eq!(kept.payload(), bad.payload(), "it is kept as the step was given it");
+        error
     }
 }
 
@@ -118,7 +122,7 @@ pub async fn only_delivered_rows_are_acknowledged(fixture: StepFixture) {
 }
 
 pub async fn a_failed_row_fails_alone(fixture: StepFixture) {
-    let message = fixture.failure_of(&fixture.refused).await.error.message;
+    let message = fixture.failure_of(&fixture.refused).await.message;
     assert!(message.starts_with(&fixture.step.kind), "{message:?} does not name the step");
 }
 
@@ -131,7 +135,7 @@ pub async fn an_empty_run_gives_nothing(fixture: StepFixture) {
 
 pub async fn an_unreadable_body_is_a_decode_error(fixture: StepFixture) {
     for bytes in [&br#"{"id":0,"text":"cut sh"#[..], b"\xff\x00\xfe"] {
-        let error = fixture.failure_of(&body(bytes, ValueFormat::Auto)).await.error;
+        let error = fixture.failure_of(&body(bytes, ValueFormat::Auto)).await;
         assert_eq!(error.kind, ErrorKind::Decode, "{error}");
     }
 }
