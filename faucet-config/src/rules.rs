@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use faucet_core::policy::Action;
-use faucet_core::{Check, Pipeline};
+use faucet_core::{Check, Pipeline, StatefulConfig, Step};
 
 use crate::assemble::with_config;
 use crate::grammar::File;
@@ -25,7 +25,9 @@ pub fn check(
     check_poison(file, has_dlq, &mut check);
     check_pipes(pipeline, &mut check);
     let is_rereadable = pipeline.inputs.iter().any(|input| input.source.facts().rereadable);
-    if pipeline.state.is_some() && !is_rereadable {
+    let remembers = |step: &Step| step.transform.stateful().is_some_and(StatefulConfig::remembers);
+    let is_used = is_rereadable || pipeline.stateful_steps().any(|(_, step)| remembers(step));
+    if pipeline.state.is_some() && !is_used {
         check.warn("pipeline.state", "it has no effect: no source here keeps a position in it");
     }
     for finding in check.errors {

@@ -132,7 +132,9 @@ async fn keys_outlast_a_run_for_the_same_key_alone_and_only_once_settled() {
         pipeline["pipeline"].as_object_mut().unwrap().remove("dlq");
         let mut run = faucet.start(pipeline);
         run.feed(json_lines(ids.iter().map(|id| json!({"id": id, "twin": id})))).await;
-        faucet_testkit::ids_of(run.wait().await.stdout.lines())
+        let finished = run.wait().await;
+        assert!(!finished.stderr.contains("has no effect"), "{}", finished.stderr);
+        faucet_testkit::ids_of(finished.stdout.lines())
     };
     assert_ids(&passed("id", &[], &[1, 2, 1]).await, [1, 2]);
     assert_ids(&passed("id", &[step("validate", json!({"schema": false}))], &[3, 3]).await, []);

@@ -22,7 +22,7 @@ pub struct FileTable {
     /// A file, or a glob such as `customers/*.csv`.
     #[schemars(length(min = 1))]
     pub path: String,
-    /// The path or template that gives each row's key. No two rows may have the same.
+    /// Where a row has its key: in a file a path or template, in a table a column with an index.
     pub key: Key,
     /// What the file holds.
     #[serde(default)]

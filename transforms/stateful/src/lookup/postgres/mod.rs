@@ -29,7 +29,7 @@ pub struct PostgresTable {
     pub tls: Tls,
     /// The table or view, as `name` or `schema.name`.
     pub table_name: TableName,
-    /// The column that holds the key. It should have an index.
+    /// Where a row has its key: in a file a path or template, in a table a column with an index.
     #[schemars(length(min = 1))]
     pub key: String,
 }
