@@ -43,7 +43,7 @@ pub struct File {
 pub struct Graph {
     /// Where failed rows go. With none, a failed row stops the run.
     pub dlq: Option<Dlq>,
-    /// Where files and streams keep their position between runs.
+    /// Where files and streams keep their position between runs, and `dedupe` its keys.
     pub state: Option<State>,
 }
 
