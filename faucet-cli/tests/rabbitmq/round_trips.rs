@@ -120,3 +120,18 @@ async fn user_with_one_channel_gets_every_row_once() {
     rig.faucet.run(pipeline).await.assert_success();
     assert_ids(&rig.amqp.drain_ids("out").await, 1..=100);
 }
+
+#[tokio::test]
+async fn body_over_the_limit_among_growing_ones_fails_alone() {
+    let node = Node::shared().await;
+    let largest = node.eval("application:get_env(rabbit, max_message_size, 0)").await;
+    let largest: usize = largest.trim().parse().unwrap();
+    let rig = Rig::new(QueueKind::Quorum).await;
+    let row =
+        |id| if id == 95 { json!({"id": id, "text": "x".repeat(largest)}) } else { growing(id) };
+    let pipeline = rig.publishing((1..=150).map(row), json!({"routing_key": "out"}));
+    let limits = json!({"limits": {"max_record_bytes": 2 * largest}});
+    rig.faucet.run(crate::merged(pipeline, limits)).await.assert_success();
+    assert_ids(&rig.amqp.drain_ids("out").await, (1..=150).filter(|id| *id != 95));
+    assert!(matches!(&rig.errors()[..], [error] if error.starts_with("too_large: the body is")));
+}
