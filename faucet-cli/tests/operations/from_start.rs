@@ -3,7 +3,9 @@
 use faucet_testkit::{QueueKind, assert_ids, json_lines, rows};
 use serde_json::{Value, json};
 
-use crate::{assert_printed, broker, copying, faucet, file, letters, pipeline, rabbitmq, replay};
+use crate::{
+    assert_printed, broker, copying, faucet, file, letter, letters, pipeline, rabbitmq, replay,
+};
 
 const FLAG: &[&str] = &["--from-start"];
 
@@ -83,4 +85,22 @@ async fn message_that_kept_its_body_passes_every_step_again() {
     faucet.run(with(&[set(json!({"@headers.seen": 1})), jq("error")])).await.assert_success();
     replay(&faucet, &with(&[set(json!({"n": 1})), jq("{id, n}")]), FLAG).await.assert_success();
     assert_eq!(faucet.json_lines("out.jsonl"), [1, 2, 3].map(|id| json!({"id": id, "n": 1})));
+}
+
+#[tokio::test]
+async fn batch_and_dedupe_keep_what_each_output_is_owed_apart() {
+    let faucet = faucet();
+    let dedupe = json!({"type": "dedupe", "config": {"key": "id"}});
+    let batch = json!({"type": "batch", "config": {"count": 2}});
+    let owed = |(id, output): (u64, &str)| {
+        let mut letter = letter(id, "rejected");
+        (letter["sink"], letter["history"]) = (output.into(), json!(["dedupe"]));
+        letter
+    };
+    let all = [(1, "x"), (2, "x"), (3, "x"), (3, "y"), (4, "y")];
+    faucet.write("dead.jsonl", json_lines(all.map(owed)));
+    replay(&faucet, &forked(&[dedupe, batch], jq(".")), FLAG).await.assert_success();
+    assert_eq!(faucet.lines("x.jsonl"), [r#"[{"id":1},{"id":2}]"#, r#"[{"id":3}]"#]);
+    assert_eq!(faucet.lines("y.jsonl"), [r#"[{"id":3},{"id":4}]"#]);
+    assert_eq!(faucet.read("dead.jsonl"), "");
 }
