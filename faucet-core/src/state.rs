@@ -65,11 +65,11 @@ impl StateFile {
         let path = Self::path(directory, pipeline);
         crate::ensure_writable(&path.with_extension("tmp"))?;
         crate::ensure_writable(&path.with_extension("lock"))?;
-        let verdict = match Self::read(&path)?.nodes.is_empty() {
+        let finding = match Self::read(&path)?.nodes.is_empty() {
             true => "can be written, and holds no position yet",
             false => "can be written, and holds a position",
         };
-        Ok(format!("{} {verdict}", path.display()))
+        Ok(format!("{} {finding}", path.display()))
     }
 
     pub(crate) fn path(directory: &Path, pipeline: &str) -> PathBuf {

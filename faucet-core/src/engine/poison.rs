@@ -120,9 +120,9 @@ impl PoisonHandler {
         Claimed::new(letter.to_record(), claim)
     }
 
-    fn log_first(&mut self, failure: &Failure, fate: &str) {
+    fn log_first(&mut self, failure: &Failure, action: &str) {
         if !std::mem::replace(&mut self.logged[failure.error.kind as usize], true) {
-            tracing::warn!("{failure}; {fate}; more rows like it will not be logged");
+            tracing::warn!("{failure}; {action}; more rows like it will not be logged");
         }
     }
 }

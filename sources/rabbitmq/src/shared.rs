@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::RabbitmqSource;
-use crate::machine::{Group, HORIZON, Quota, Settings, Sizing, Thresholds};
+use crate::machine::{ConsumerGroup, HORIZON, Quota, Settings, Sizing, Thresholds};
 
 /// How many messages all consumers take together before the sink has confirmed any.
 const FIRST_WINDOW: usize = 8;
@@ -27,7 +27,7 @@ pub struct Shared {
     pub failure: OnceLock<Error>,
     /// The size of the batches that the engine has not yet read.
     pub backlog_bytes: watch::Sender<usize>,
-    group: Mutex<Group>,
+    group: Mutex<ConsumerGroup>,
 }
 
 impl Shared {
@@ -56,7 +56,7 @@ impl Shared {
             context,
             failure: OnceLock::new(),
             backlog_bytes: watch::Sender::new(0),
-            group: Mutex::new(Group::new(quota, consumers, idle_timeout, Instant::now())),
+            group: Mutex::new(ConsumerGroup::new(quota, consumers, idle_timeout, Instant::now())),
         }
     }
 
@@ -71,8 +71,8 @@ impl Shared {
     }
 
     /// Lends out the group, and keeps its end in step with `done`.
-    pub fn with_group<T>(&self, work: impl FnOnce(&mut Group, Instant) -> T) -> T {
-        let mut group: MutexGuard<'_, Group> = self.group.lock().expect("no holder panics");
+    pub fn with_group<T>(&self, work: impl FnOnce(&mut ConsumerGroup, Instant) -> T) -> T {
+        let mut group: MutexGuard<'_, ConsumerGroup> = self.group.lock().expect("no holder panics");
         if self.done.is_cancelled() {
             group.stop();
         }

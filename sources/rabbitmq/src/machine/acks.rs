@@ -6,7 +6,7 @@ use std::ops::Range;
 use faucet_common_amqp::wire::Request;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Disposition {
     Ack,
     Reject,
 }
@@ -17,14 +17,14 @@ pub struct Acks {
     last: u64,
     unacked: usize,
     /// Tags that are settled and not yet answered.
-    settled: VecDeque<(Range<u64>, Verdict)>,
+    settled: VecDeque<(Range<u64>, Disposition)>,
     settled_count: usize,
     /// Every tag up to this one is answered.
     floor: u64,
     /// The runs of answered tags above the floor: the first of each, and the one after its last.
     answered: BTreeMap<u64, u64>,
     /// The placeholder's delivery. It is answered apart, since it is in no window.
-    apart: Option<(u64, Option<Verdict>)>,
+    apart: Option<(u64, Option<Disposition>)>,
 }
 
 impl Acks {
@@ -55,17 +55,19 @@ impl Acks {
         }
     }
 
-    pub fn settle(&mut self, tags: Range<u64>, verdict: Verdict) {
+    pub fn settle(&mut self, tags: Range<u64>, disposition: Disposition) {
         if let Some((tag, _)) = self.apart.filter(|(tag, _)| tags.contains(tag)) {
-            self.apart = Some((tag, Some(verdict)));
-            self.settle(tags.start..tag, verdict);
-            return self.settle(tag + 1..tags.end, verdict);
+            self.apart = Some((tag, Some(disposition)));
+            self.settle(tags.start..tag, disposition);
+            return self.settle(tag + 1..tags.end, disposition);
         }
         self.settled_count += tags.clone().count();
         match self.settled.back_mut() {
             _ if tags.is_empty() => {}
-            Some((last, same)) if last.end == tags.start && *same == verdict => last.end = tags.end,
-            _ => self.settled.push_back((tags, verdict)),
+            Some((last, same)) if last.end == tags.start && *same == disposition => {
+                last.end = tags.end
+            }
+            _ => self.settled.push_back((tags, disposition)),
         }
     }
 
@@ -73,32 +75,34 @@ impl Acks {
     pub fn answer(&mut self, mut count: usize, mut send: impl FnMut(Request<'static>)) {
         (self.unacked, self.settled_count) = (self.unacked - count, self.settled_count - count);
         while count > 0
-            && let Some((run, verdict)) = self.settled.pop_front()
+            && let Some((run, disposition)) = self.settled.pop_front()
         {
             let tags = run.start..run.end.min(run.start + count as u64);
             if tags.end < run.end {
-                self.settled.push_front((tags.end..run.end, verdict));
+                self.settled.push_front((tags.end..run.end, disposition));
             }
             count -= tags.clone().count();
-            self.answer_run(tags, verdict, &mut send);
+            self.answer_run(tags, disposition, &mut send);
         }
     }
 
     /// Answers the placeholder's delivery, if it is settled.
     pub fn answer_apart(&mut self, mut send: impl FnMut(Request<'static>)) {
-        if let Some((tag, Some(verdict))) = self.apart.take_if(|(_, verdict)| verdict.is_some()) {
-            self.answer_run(tag..tag + 1, verdict, &mut send);
+        if let Some((tag, Some(disposition))) =
+            self.apart.take_if(|(_, disposition)| disposition.is_some())
+        {
+            self.answer_run(tag..tag + 1, disposition, &mut send);
         }
     }
 
     /// Answers every delivery, for a channel about to close: what is unsettled is put back, in order.
     pub fn answer_all(mut self, mut send: impl FnMut(Request<'static>)) {
         let mut runs = Vec::from(std::mem::take(&mut self.settled));
-        runs.extend(self.apart.and_then(|(tag, verdict)| Some((tag..tag + 1, verdict?))));
+        runs.extend(self.apart.and_then(|(tag, disposition)| Some((tag..tag + 1, disposition?))));
         runs.sort_by_key(|(tags, _)| tags.start);
-        for (tags, verdict) in runs {
+        for (tags, disposition) in runs {
             self.requeue_below(tags.start, &mut send);
-            self.answer_run(tags, verdict, &mut send);
+            self.answer_run(tags, disposition, &mut send);
         }
         self.requeue_below(self.last + 1, &mut send);
     }
@@ -115,18 +119,18 @@ impl Acks {
     fn answer_run(
         &mut self,
         tags: Range<u64>,
-        verdict: Verdict,
+        disposition: Disposition,
         send: &mut impl FnMut(Request<'static>),
     ) {
-        match verdict {
+        match disposition {
             // A cumulative ack would also take any unsettled delivery below it.
-            Verdict::Ack if tags.start == self.floor + 1 => {
+            Disposition::Ack if tags.start == self.floor + 1 => {
                 send(Request::Ack { tag: tags.end - 1, multiple: true })
             }
-            Verdict::Ack => {
+            Disposition::Ack => {
                 tags.clone().for_each(|tag| send(Request::Ack { tag, multiple: false }))
             }
-            Verdict::Reject => {
+            Disposition::Reject => {
                 tags.clone().for_each(|tag| send(Request::Reject { tag, requeue: false }))
             }
         }
@@ -163,7 +167,7 @@ mod tests {
             for (run, (reject, count)) in order.into_iter().zip(steps) {
                 let tags = 3 * run + 1..3 * run + 4;
                 if reject { &mut rejected } else { &mut acked }.extend(tags.clone());
-                acks.settle(tags, if reject { Verdict::Reject } else { Verdict::Ack });
+                acks.settle(tags, if reject { Disposition::Reject } else { Disposition::Ack });
                 acks.answer(count.min(acks.settled()), |request| {
                     let (tag, taken, allowed) = match request {
                         Request::Ack { tag, multiple: true } => (tag, at_broker.range(..=tag).copied().collect(), &acked),
@@ -183,9 +187,9 @@ mod tests {
     fn closing_channel_acknowledges_the_settled_and_puts_back_the_rest_in_order() {
         let mut acks = Acks::default();
         (1..=9).for_each(|tag| acks.receive(tag, tag == 7));
-        acks.settle(3..4, Verdict::Ack);
+        acks.settle(3..4, Disposition::Ack);
         acks.answer(1, drop);
-        [6..8, 1..2].into_iter().for_each(|tags| acks.settle(tags, Verdict::Ack));
+        [6..8, 1..2].into_iter().for_each(|tags| acks.settle(tags, Disposition::Ack));
         let mut sent = Vec::new();
         acks.answer_all(|request| match request {
             Request::Requeue { tag } => sent.push(format!("requeue {tag}")),

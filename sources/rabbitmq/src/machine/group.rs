@@ -9,7 +9,7 @@ use super::window::HORIZON;
 const WANT_LASTS: Duration = Duration::from_secs(1);
 const LONGEST_HORIZON: Duration = Duration::from_secs(60);
 
-pub struct Group {
+pub struct ConsumerGroup {
     pub(super) quota: Quota,
     /// How long the sink took over the last few rows that had none ahead of them.
     latencies: [Option<Duration>; 3],
@@ -27,7 +27,7 @@ struct Member {
     has_parked: bool,
 }
 
-impl Group {
+impl ConsumerGroup {
     pub fn new(
         quota: Quota,
         consumers: usize,

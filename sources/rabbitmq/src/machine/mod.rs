@@ -19,10 +19,10 @@ mod window;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use acks::{Acks, Verdict};
+use acks::{Acks, Disposition};
 use faucet_common_amqp::QueueType;
 use faucet_common_amqp::wire::Request;
-pub use group::Group;
+pub use group::ConsumerGroup;
 pub use probe::Depth;
 use probe::Probes;
 use quota::Account;
@@ -212,7 +212,7 @@ impl<M: Clone> Consumer<M> {
     }
 
     /// It has a new channel.
-    pub fn attached(&mut self, survey: Survey, now: Instant, group: &mut Group) {
+    pub fn attached(&mut self, survey: Survey, now: Instant, group: &mut ConsumerGroup) {
         (self.survey, self.phase, self.probes) = (survey, Phase::Resting, Probes::new(now));
         self.rescue.is_needed = !survey.is_return_free;
         self.ready = survey.depth.map_or(0, |depth| depth.ready);
@@ -230,7 +230,7 @@ impl<M: Clone> Consumer<M> {
     pub fn detached(
         &mut self,
         now: Instant,
-        group: &mut Group,
+        group: &mut ConsumerGroup,
         last_answers: impl FnMut(Request<'static>),
     ) {
         self.account(now, group);
@@ -264,14 +264,14 @@ impl<M: Clone> Consumer<M> {
             return Some(id);
         }
         if admission == Admission::Duplicate {
-            self.acks.settle(delivery.tag..delivery.tag + 1, Verdict::Ack);
+            self.acks.settle(delivery.tag..delivery.tag + 1, Disposition::Ack);
         }
         self.arrivals.not_forwarded += 1;
         None
     }
 
     /// The engine has delivered, filtered or dead-lettered these.
-    pub fn settled(&mut self, ids: Range<u64>, now: Instant, group: &mut Group) {
+    pub fn settled(&mut self, ids: Range<u64>, now: Instant, group: &mut ConsumerGroup) {
         self.measure(now, group);
         if let Some((_, Some(since))) = self.timed.take_if(|(id, _)| ids.contains(id)) {
             group.note_latency(now - since);
@@ -280,18 +280,18 @@ impl<M: Clone> Consumer<M> {
             self.window.confirmed(ids.clone().count(), &self.settings.sizing);
         }
         self.progress_at = now;
-        self.release(ids, Verdict::Ack);
+        self.release(ids, Disposition::Ack);
     }
 
     /// The user asked for this message to be discarded.
     pub fn skipped(&mut self, id: u64) {
         self.timed.take_if(|(timed, _)| *timed == id);
         if !self.settings.is_peeking {
-            self.release(id..id + 1, Verdict::Reject);
+            self.release(id..id + 1, Disposition::Reject);
         }
     }
 
-    pub fn cancelled(&mut self, group: &mut Group) {
+    pub fn cancelled(&mut self, group: &mut ConsumerGroup) {
         match self.placeholder {
             Placeholder::Cancelling => self.end_placeholder(group),
             _ if self.phase == Phase::Cancelling => self.end_consumer(group),
@@ -306,7 +306,7 @@ impl<M: Clone> Consumer<M> {
 
     pub fn parked(&mut self, succeeded: bool, now: Instant) {
         let (acks, base) = (&mut self.acks, self.base);
-        let acknowledge = |id| acks.settle(tags(id..id + 1, base), Verdict::Ack);
+        let acknowledge = |id| acks.settle(tags(id..id + 1, base), Disposition::Ack);
         let added = self.rescue.parked(succeeded, now, acknowledge);
         if added > 0 {
             self.found_parked(added, now);
@@ -360,14 +360,14 @@ impl<M: Clone> Consumer<M> {
         self.ready.min(self.credit)
     }
 
-    fn release(&mut self, ids: Range<u64>, verdict: Verdict) {
+    fn release(&mut self, ids: Range<u64>, disposition: Disposition) {
         self.in_engine -= ids.clone().count();
         let (acks, base) = (&mut self.acks, self.base);
-        self.rescue.settled(ids, |ids| acks.settle(tags(ids, base), verdict));
+        self.rescue.settled(ids, |ids| acks.settle(tags(ids, base), disposition));
     }
 
     /// Brings the group and the window's measure up to date.
-    fn account(&mut self, now: Instant, group: &mut Group) {
+    fn account(&mut self, now: Instant, group: &mut ConsumerGroup) {
         self.measure(now, group);
         let Arrivals { all, redelivered, not_forwarded } = std::mem::take(&mut self.arrivals);
         if all > 0 {
@@ -386,7 +386,7 @@ impl<M: Clone> Consumer<M> {
         }
     }
 
-    fn measure(&mut self, now: Instant, group: &Group) {
+    fn measure(&mut self, now: Instant, group: &ConsumerGroup) {
         let new_rows = self.arrivals.all - self.arrivals.not_forwarded;
         if self.in_engine <= new_rows {
             self.progress_at = now;
@@ -399,12 +399,12 @@ impl<M: Clone> Consumer<M> {
         }
     }
 
-    fn end_consumer(&mut self, group: &mut Group) {
+    fn end_consumer(&mut self, group: &mut ConsumerGroup) {
         group.quota.refund(self.account_of(), std::mem::take(&mut self.credit));
         self.phase = Phase::Resting;
     }
 
-    fn end_placeholder(&mut self, group: &mut Group) {
+    fn end_placeholder(&mut self, group: &mut ConsumerGroup) {
         let was_on = std::mem::replace(&mut self.placeholder, Placeholder::Off) != Placeholder::Off;
         group.quota.refund(Some(self.queue), (was_on && !self.acks.has_apart()).into());
     }

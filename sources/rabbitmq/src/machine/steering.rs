@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use faucet_common_amqp::QueueType;
 
 use super::window::CAUTIOUS;
-use super::{Action, Consumer, Depth, Group, Phase, Placeholder, Queue};
+use super::{Action, Consumer, ConsumerGroup, Depth, Phase, Placeholder, Queue};
 
 /// Each answer is a write to a quorum queue's log, so while the window has room they go no more
 /// often than this.
@@ -33,7 +33,12 @@ pub const LOOK_INTERVAL: Duration = Duration::from_secs(20);
 
 impl<M: Clone> Consumer<M> {
     /// Adds what is to be done now. Call it after each event, and by the time that it gives.
-    pub fn poll(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) -> Instant {
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        group: &mut ConsumerGroup,
+        out: &mut Vec<Action<M>>,
+    ) -> Instant {
         self.account(now, group);
         self.park(now, group, out);
         group.set_parked(self.member, self.parked.is_some());
@@ -51,7 +56,7 @@ impl<M: Clone> Consumer<M> {
         due.into_iter().flatten().filter(|due| *due > now).fold(timer, Instant::min)
     }
 
-    pub fn probed(&mut self, depth: Depth, now: Instant, group: &mut Group) {
+    pub fn probed(&mut self, depth: Depth, now: Instant, group: &mut ConsumerGroup) {
         self.account(now, group);
         let is_consuming = matches!(self.phase, Phase::Consuming | Phase::Draining(_));
         let is_leaderless = self.may_be_quorum() && is_consuming && depth.may_be_leaderless();
@@ -83,7 +88,7 @@ impl<M: Clone> Consumer<M> {
         }
     }
 
-    fn park(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) {
+    fn park(&mut self, now: Instant, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) {
         let overdue = self.rescue.overdue(now);
         if !overdue.is_empty() {
             self.in_engine += overdue.len();
@@ -98,7 +103,7 @@ impl<M: Clone> Consumer<M> {
         }
     }
 
-    fn stop_if_due(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) {
+    fn stop_if_due(&mut self, now: Instant, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) {
         if self.phase == Phase::Consuming
             && self.placeholder == Placeholder::Off
             && (self.must_stop(now, group)
@@ -117,7 +122,7 @@ impl<M: Clone> Consumer<M> {
         }
     }
 
-    fn must_stop(&mut self, now: Instant, group: &Group) -> bool {
+    fn must_stop(&mut self, now: Instant, group: &ConsumerGroup) -> bool {
         let (is_quiet, silence) = (self.probes.is_quiet(), now - self.probes.active_at());
         if self.from == Queue::Parking
             && is_quiet
@@ -141,7 +146,7 @@ impl<M: Clone> Consumer<M> {
     }
 
     /// Whether another window differs enough to be worth a new consumer.
-    fn should_resize(&self, now: Instant, group: &Group) -> bool {
+    fn should_resize(&self, now: Instant, group: &ConsumerGroup) -> bool {
         let sizing = &self.settings.sizing;
         if sizing.is_fixed
             || self.survey.kind == Some(QueueType::Stream)
@@ -160,7 +165,7 @@ impl<M: Clone> Consumer<M> {
         is_slow || size > 4 * ceiling || (is_much_larger && (self.credit == 0 || self.ready > size))
     }
 
-    fn target(&self, group: &Group) -> usize {
+    fn target(&self, group: &ConsumerGroup) -> usize {
         let sizing = &self.settings.sizing;
         match self.window.target(sizing, group.horizon()) {
             _ if self.survey.kind == Some(QueueType::Stream) && !sizing.is_fixed => {
@@ -175,7 +180,7 @@ impl<M: Clone> Consumer<M> {
     }
 
     /// Answers settled deliveries, as far as that cannot bring in unwanted ones.
-    fn acknowledge(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) {
+    fn acknowledge(&mut self, now: Instant, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) {
         let mut send = |answer| out.push(Action::Answer(answer));
         if self.placeholder == Placeholder::Off {
             self.acks.answer_apart(&mut send);
@@ -209,7 +214,7 @@ impl<M: Clone> Consumer<M> {
         (self.acks.settled() > 0 && can_wait && due > now).then_some(due)
     }
 
-    fn start_if_due(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) {
+    fn start_if_due(&mut self, now: Instant, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) {
         let from = self.next_queue();
         let is_clear = self.settings.is_peeking
             || (self.in_engine == 0 && self.acks.unacked() == 0 && self.rescue.at_risk() == 0);
@@ -232,7 +237,7 @@ impl<M: Clone> Consumer<M> {
         }
     }
 
-    fn start(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) {
+    fn start(&mut self, now: Instant, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) {
         let account = self.account_of();
         let has_work = self.ready > 0 || self.from == Queue::Parking;
         if group.quota.is_met(account) || (!has_work && group.is_quota_wanted(now)) {
@@ -253,13 +258,13 @@ impl<M: Clone> Consumer<M> {
 
     /// Gives whether the queue will outlast its consumer. One that refused the placeholder has
     /// outlasted the channel that this cost.
-    fn keep_alive(&mut self, group: &mut Group, out: &mut Vec<Action<M>>) -> bool {
+    fn keep_alive(&mut self, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) -> bool {
         self.survey.kind == Some(QueueType::Quorum)
             || (self.allowed_at.is_none() && !self.settings.is_auto_delete)
             || self.start_placeholder(group, out)
     }
 
-    fn start_placeholder(&mut self, group: &mut Group, out: &mut Vec<Action<M>>) -> bool {
+    fn start_placeholder(&mut self, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) -> bool {
         let starts = self.can_start_placeholder(group);
         if starts {
             group.quota.grant(Some(self.queue), 1);
@@ -269,7 +274,7 @@ impl<M: Clone> Consumer<M> {
         starts
     }
 
-    fn can_start_placeholder(&self, group: &Group) -> bool {
+    fn can_start_placeholder(&self, group: &ConsumerGroup) -> bool {
         self.allowed_at.is_some()
             && self.survey.kind != Some(QueueType::Stream)
             && self.from == Queue::Main
@@ -278,7 +283,7 @@ impl<M: Clone> Consumer<M> {
     }
 
     /// Keeps an eye on the queue's depth, its leader, its parking queue and the right to read it.
-    fn watch(&mut self, now: Instant, group: &mut Group, out: &mut Vec<Action<M>>) {
+    fn watch(&mut self, now: Instant, group: &mut ConsumerGroup, out: &mut Vec<Action<M>>) {
         if self.probes.due(self.probe_interval(group)).is_some_and(|due| now >= due) {
             self.probes.send(self.from, now);
             match self.survey.depth {
@@ -316,7 +321,7 @@ impl<M: Clone> Consumer<M> {
         }
     }
 
-    fn probe_interval(&self, group: &Group) -> Duration {
+    fn probe_interval(&self, group: &ConsumerGroup) -> Duration {
         let is_awaited = match self.phase {
             Phase::Consuming if self.from == Queue::Parking => self.credit > 0 && self.ready == 0,
             Phase::Consuming => self.is_measuring(group),
@@ -339,12 +344,12 @@ impl<M: Clone> Consumer<M> {
 
     /// A static run's first count may have come from a queue with no leader, so it is taken again
     /// once a consumer runs.
-    fn is_measuring(&self, group: &Group) -> bool {
+    fn is_measuring(&self, group: &ConsumerGroup) -> bool {
         self.settings.is_static && self.survey.depth.is_some() && !group.quota.has_depth(self.queue)
     }
 
     /// Where the depth cannot be asked, only the start of a consumer shows that a silent queue is there.
-    fn is_unverified(&self, group: &Group) -> bool {
+    fn is_unverified(&self, group: &ConsumerGroup) -> bool {
         let is_stale = || self.allowed_at <= Some(self.probes.active_at());
         match self.phase {
             _ if self.survey.depth.is_some() => false,

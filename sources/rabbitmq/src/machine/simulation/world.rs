@@ -7,7 +7,7 @@ use faucet_common_amqp::QueueType;
 
 use super::broker::{Broker, Event, Stored};
 use crate::machine::{
-    Action, Consumer, Delivery, Depth, Group, Parked, Queue, Quota, Settings, Survey,
+    Action, Consumer, ConsumerGroup, Delivery, Depth, Parked, Queue, Quota, Settings, Survey,
 };
 
 /// The time of one step, which is also that of the way to the broker.
@@ -26,7 +26,7 @@ pub enum Sink {
 struct Process {
     run: u32,
     consumer: Consumer<Stored>,
-    group: Group,
+    group: ConsumerGroup,
     /// When it next opens a channel, while it has none.
     attach_at: Option<u64>,
     wake_at: Instant,
@@ -92,7 +92,7 @@ impl World {
         self.process = Some(Process {
             run: self.runs,
             consumer: Consumer::new(self.settings, 0, 0, now),
-            group: Group::new(Quota::new(self.count, 1), 1, idle_timeout, now),
+            group: ConsumerGroup::new(Quota::new(self.count, 1), 1, idle_timeout, now),
             attach_at: Some(self.now + RECONNECT_TIME),
             wake_at: now,
             to_broker: VecDeque::new(),
