@@ -53,7 +53,8 @@ impl TransformConfig for BatchConfig {
 #[async_trait]
 impl StatefulConfig for BatchConfig {
     fn holds(&self) -> usize {
-        self.count
+        // A vast count stands for no limit, and must not overflow a window that is sized by it.
+        self.count.min(u32::MAX as usize)
     }
 
     fn remembers(&self) -> bool {
