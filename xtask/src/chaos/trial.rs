@@ -99,8 +99,11 @@ impl<'a> Trial<'a> {
                 let fault = strike.fault;
                 let window = if fault.may_repeat() { kind.window() } else { 0 };
                 let unsaved = if fault == Fault::Kill && kind.replays() { delivered } else { 0 };
+                // A quorum queue may serve the new consumer before it takes back a dead node's messages.
+                let may_overtake = fault == Fault::KillNode && !kind.replays();
+                let allowed_late = if may_overtake { window as usize } else { 0 };
                 let (fault, allowed) = (format!("{fault:?}"), window + unsaved);
-                self.hits.push(Hit { fault, ids, in_flight, allowed, allowed_late: 0 });
+                self.hits.push(Hit { fault, ids, in_flight, allowed, allowed_late });
                 return Ok(true);
             }
             sleep(Duration::from_millis(3)).await;
