@@ -1,23 +1,27 @@
-//! Two stream clients that share no code with faucet's, as commands. Their arguments are
+//! Three stream clients that share no code with faucet's, as commands. Their arguments are
 //! described in `testkit/peers`. Each is installed on first use.
 
 use std::env;
 use std::ffi::OsString;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::tools::{cache_dir, python_with};
+use crate::tools::{cache_dir, java, java_classes, maven_jars, python_with};
 use crate::{Vhost, within_deadline};
 
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 const PYTHON_PACKAGES: [&str; 2] = ["rstream==1.1.1", "cramjam==2.15.1"];
+const JARS: [&str; 2] = ["com.rabbitmq:stream-client:1.13.2", "com.google.code.gson:gson:2.15.0"];
 
 #[derive(Debug, Clone, Copy)]
 pub enum StreamPeer {
     /// RabbitMQ's own Rust client.
     Official,
+    /// RabbitMQ's own Java client.
+    Java,
     /// The Python client.
     Rstream,
 }
@@ -28,6 +32,7 @@ impl StreamPeer {
         fs::create_dir_all(cache_dir())?;
         match self {
             Self::Official => build_official(),
+            Self::Java => build_java(),
             Self::Rstream => install_rstream(),
         }
     }
@@ -62,6 +67,16 @@ fn build_official() -> Result<Vec<OsString>> {
     cargo.current_dir(format!("{PEERS}/official")).args(["build", "--release", "--locked"]);
     succeed(cargo.arg("--target-dir").arg(&target))?;
     Ok(vec![target.join("release/official-stream-peer").into()])
+}
+
+fn build_java() -> Result<Vec<OsString>> {
+    let jars = maven_jars(&JARS)?.join("*");
+    let classes = java_classes(&Path::new(PEERS).join("StreamPeer.java"), &jars)?;
+    let quick = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"];
+    let mut line = vec![java()?.into()];
+    line.extend(quick.map(Into::into));
+    line.extend(["-cp".into(), env::join_paths([classes, jars])?, "StreamPeer".into()]);
+    Ok(line)
 }
 
 fn install_rstream() -> Result<Vec<OsString>> {

@@ -102,6 +102,17 @@ pub fn java() -> Result<PathBuf> {
     on_path("java").context("java is not on the PATH; install a JDK, 17 or newer")
 }
 
+/// A directory with the classes of one Java source file, which is compiled again when it changes.
+pub fn java_classes(source: &Path, class_path: &Path) -> Result<PathBuf> {
+    let inputs = (fs::read(source)?, class_path);
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(inputs);
+    let name = source.file_stem().context("no file name")?.display();
+    install_once(&format!("{name}-{digest:x}"), |classes| {
+        let mut javac = Command::new(on_path("javac").context("javac is not on the PATH")?);
+        quietly(javac.arg("-cp").arg(class_path).arg("-d").args([classes, source]))
+    })
+}
+
 /// A directory in the cache, which `install` makes unless an earlier call has.
 fn install_once(package: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let (cache, name) = (cache_dir(), package.replace('=', "-"));

@@ -20,6 +20,7 @@ pub fn programs() -> Result<()> {
     prometheus::server()?;
     prometheus::promtool()?;
     StreamPeer::Official.install()?;
+    StreamPeer::Java.install()?;
     StreamPeer::Rstream.install()?;
     PythonPeer::Codecs.install()?;
     PythonPeer::Confluent.install()?;

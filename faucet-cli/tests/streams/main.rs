@@ -8,6 +8,7 @@ mod deduplicate;
 mod faults;
 mod filtering;
 mod impostor;
+mod java;
 mod newer_brokers;
 mod peers;
 mod resume;
