@@ -4,6 +4,7 @@
 //! The helpers panic when something goes wrong, so a missing server fails a test.
 
 pub mod conformance;
+pub mod connect;
 pub mod duckdb;
 pub mod kafka;
 pub mod memory;

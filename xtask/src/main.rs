@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod chaos;
+mod connect;
 mod demo;
 mod dist;
 mod features;
@@ -55,6 +56,12 @@ enum Task {
     Chaos(chaos::Options),
     /// Run steady traffic with reconnects, and check that memory, threads and descriptors stay flat.
     Soak(chaos::soak::Options),
+    /// Record a real Kafka Connect worker's answers, and hold `faucet serve` to them.
+    Connect {
+        /// Only record.
+        #[arg(long)]
+        no_test: bool,
+    },
     /// Pack the release tarball, and check the ways to install faucet.
     Dist(dist::Options),
     #[command(hide = true, subcommand)]
@@ -79,6 +86,14 @@ fn perform(task: Task) -> Result<()> {
         Task::Chart(chart) => chart.run(),
         Task::Chaos(options) => block_on(chaos::run(options)),
         Task::Soak(options) => block_on(chaos::soak::run(options)),
+        Task::Connect { no_test } => {
+            block_on(connect::record())?;
+            if no_test {
+                Ok(())
+            } else {
+                test(&["--test", "kafka", connect::TEST].map(String::from))
+            }
+        }
         Task::Dist(options) => block_on(dist::run(options)),
         Task::Baseline(baseline) => block_on(baseline.run()),
         Task::Measure(measure) => measure.run(),

@@ -2,10 +2,11 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use faucet_testkit::connect::{self, Caller};
 use faucet_testkit::{QueueKind, Running, assert_ids, eventually, free_port, metric, rows, tools};
 use serde_json::{Value, json};
 
-use crate::{Bridge, CLASS};
+use crate::{Bridge, CLASS, merged};
 
 const JSON: &str = "Content-Type: application/json";
 
@@ -83,11 +84,13 @@ async fn connector_is_created_updated_paused_resumed_restarted_and_deleted() {
     let conflict = json!({"error_code": 409, "message": "Connector a already exists"});
     assert_eq!(server.create("a", bridge.connector(json!({}))).await, (409, conflict));
     assert_eq!(server.call("GET", "/connectors").await, (200, json!(["a"])));
-    assert_eq!(server.call("GET", "/connectors/a/").await, (200, created));
+    let info = merged(created, json!({"tasks": [{"connector": "a", "task": 0}]}));
+    assert_eq!(server.call("GET", "/connectors/a/").await, (200, info));
     let worker = format!("127.0.0.1:{}", server.port);
+    let own =
+        json!({"state": "RUNNING", "worker_id": worker, "version": env!("CARGO_PKG_VERSION")});
     let running = json!({
-        "name": "a", "type": "source", "connector": {"state": "RUNNING", "worker_id": worker},
-        "tasks": [{"id": 0, "state": "RUNNING", "worker_id": worker}],
+        "name": "a", "type": "source", "connector": own, "tasks": [merged(own.clone(), json!({"id": 0}))],
     });
     assert_eq!(server.until("a", "RUNNING").await, running);
     assert_eq!(
@@ -128,6 +131,43 @@ async fn connector_is_created_updated_paused_resumed_restarted_and_deleted() {
     assert_eq!(server.send("PUT", "/connectors/b/config/", &wrapped).await.0, 201);
     assert_eq!(server.send("PUT", "/connectors/c/config", &wrapped).await.0, 400);
     server.run.terminate().await.assert_success();
+}
+
+#[tokio::test]
+async fn every_call_is_answered_as_kafka_connect_answers_it() {
+    let bridge = Bridge::new().await;
+    let server = Server::start(&bridge, &[]).await;
+    let caller = Caller {
+        port: server.port,
+        works: bridge.connector(json!({})),
+        fails: bridge.connector(json!({"rabbitmq.queue": "missing"})),
+    };
+    let mut differences = Vec::new();
+    for step in connect::script() {
+        let answer = caller.perform(&step.call).await;
+        let expected = step.faucet.or(step.connect);
+        if answer != expected {
+            let [answer, expected] = [answer, expected].map(Option::unwrap_or_default);
+            differences.push(format!("{}\n  expected {expected}\n  answered {answer}", step.call));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[tokio::test]
+async fn connector_that_is_created_paused_reads_nothing_until_it_is_resumed() {
+    let bridge = Bridge::new().await;
+    bridge.amqp.publish("q", rows(1..=10)).await;
+    let server = Server::start(&bridge, &[]).await;
+    let body =
+        json!({"name": "a", "config": bridge.connector(json!({})), "initial_state": "PAUSED"});
+    assert_eq!(server.send("POST", "/connectors", &body).await.0, 201);
+    server.run.kill().await;
+    let server = Server::start(&bridge, &[]).await;
+    assert_eq!(server.until("a", "PAUSED").await["tasks"], json!([]));
+    assert_eq!((bridge.amqp.consumers("q").await, bridge.amqp.depth("q").await), (0, 10));
+    server.call("PUT", "/connectors/a/resume").await;
+    assert_arrive(&bridge, &bridge.topic, 1..=10).await;
 }
 
 #[tokio::test]

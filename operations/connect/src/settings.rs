@@ -7,6 +7,8 @@ use java_properties::PropertiesIter;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::worker::Target;
+
 /// What stands for a password in a reply.
 const MASK: &str = "********";
 /// Keys that say where passwords are sent.
@@ -34,7 +36,10 @@ impl Settings {
             );
         }
         if text.trim_start().starts_with('{') {
-            return Self::from_json(text.as_bytes());
+            return match Self::from_json(text.as_bytes())? {
+                (settings, Target::Running) => Ok(settings),
+                _ => Err("initial_state: a pipeline file cannot be paused or stopped".into()),
+            };
         }
         let mut settings = Self::default();
         PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
@@ -49,8 +54,8 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Reads a flat object, or `{"name": …, "config": {…}}`.
-    pub fn from_json(bytes: &[u8]) -> Result<Self, String> {
+    /// Reads a flat object, or `{"name": …, "config": {…}}` with its `initial_state`.
+    pub(crate) fn from_json(bytes: &[u8]) -> Result<(Self, Target), String> {
         let value =
             serde_json::from_slice(bytes).map_err(|error| format!("not valid JSON: {error}"))?;
         let Value::Object(mut fields) = value else { return Err("expected a JSON object".into()) };
@@ -67,11 +72,17 @@ impl Settings {
                 other => settings.insert(key, &other.to_string()),
             }
         }
+        let mut target = Target::Running;
         for (key, value) in fields {
             match (key.as_str(), value) {
                 ("name", Value::String(name)) => settings.set_name(&name)?,
-                ("initial_state", Value::String(state))
-                    if state.eq_ignore_ascii_case("running") => {}
+                ("name", Value::Number(name)) => settings.set_name(&name.to_string())?,
+                ("initial_state", Value::Null) => {}
+                ("initial_state", state) => {
+                    let state = state.as_str().map(str::to_ascii_lowercase);
+                    target = serde_json::from_value(state.into())
+                        .map_err(|_| "initial_state: expected RUNNING, PAUSED or STOPPED")?;
+                }
                 // A reply of GET /connectors/N has these, and people keep it as their file.
                 ("tasks" | "type", _) => {}
                 _ => {
@@ -81,12 +92,12 @@ impl Settings {
                 }
             }
         }
-        Ok(settings)
+        Ok((settings, target))
     }
 
     /// Connect trims every value, passwords too.
     fn insert(&mut self, key: String, value: &str) {
-        self.0.insert(key, value.trim().to_owned());
+        self.0.insert(key, trimmed(value).to_owned());
     }
 
     pub fn name(&self) -> &str {
@@ -94,7 +105,7 @@ impl Settings {
     }
 
     pub(crate) fn set_name(&mut self, name: &str) -> Result<(), String> {
-        let name = name.trim();
+        let name = trimmed(name);
         match self.0.insert("name".to_owned(), name.to_owned()) {
             Some(own) if own != name => Err(format!(
                 "the name in the config, {own:.80?}, is not the connector's name, {name:.80?}"
@@ -125,6 +136,11 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+/// As Java trims: control characters go, and spaces outside ASCII stay.
+fn trimmed(text: &str) -> &str {
+    text.trim_matches(|c| c <= ' ')
 }
 
 fn is_secret(key: &str, value: &str) -> bool {
@@ -160,6 +176,11 @@ mod tests {
         let wrapped =
             r#"{"name": "é", "config": {"tasks.max": 2, "rabbitmq.queue": "a,b"}, "tasks": []}"#;
         assert_eq!(parse(&format!("\u{feff}\n{wrapped}")), expected);
+    }
+
+    #[test]
+    fn values_are_trimmed_as_java_does_it() {
+        assert_eq!(parse(r#"{"p": "\u0001 a\u00a0 "}"#).0["p"], "a\u{a0}");
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! The connectors of one process: what is stored of each, and its run.
 //!
 //! They are kept in `connectors.json` in the state directory, a versioned state file whose node
-//! `connectors` maps each name to `{"config": {…}, "target": "running" | "paused" | "stopped"}`.
+//! `connectors` maps each name to `{"config": {…}, "target": "running" | "paused" | "stopped",
+//! "dormant": false}`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -30,6 +31,9 @@ pub(crate) enum Target {
 pub(crate) struct Connector {
     pub config: Settings,
     pub target: Target,
+    /// It has not run since it was made or stopped, so it shows no tasks.
+    #[serde(default)]
+    pub dormant: bool,
     /// The queues of each task.
     #[serde(skip)]
     pub tasks: Vec<Vec<String>>,
@@ -96,20 +100,21 @@ impl Worker {
         find(&mut *self.connectors.lock().await, name).cloned()
     }
 
-    /// Returns the connector, and whether it is new.
+    /// Returns the connector, and whether it is new. Only a new one takes the `target`.
     pub(crate) async fn put(
         &self,
         mut config: Settings,
+        target: Target,
         replace: bool,
     ) -> Result<(Connector, bool), Refusal> {
         let name = config.name().to_owned();
         let mut connectors = self.connectors.lock().await;
         let old = connectors.get(&name).cloned();
+        config.unmask(old.as_ref().map(|old| &old.config)).map_err(Refusal::Invalid)?;
+        let (_, translation) = self.build(&config).map_err(Refusal::Invalid)?;
         if old.is_some() && !replace {
             return Err(Refusal::Exists(name));
         }
-        config.unmask(old.as_ref().map(|old| &old.config)).map_err(Refusal::Invalid)?;
-        let (_, translation) = self.build(&config).map_err(Refusal::Invalid)?;
         translation.notes.iter().for_each(|note| tracing::warn!("connector {name:?}: {note}"));
         let is_new = old.is_none();
         let connector = match old {
@@ -118,7 +123,7 @@ impl Worker {
                 return Ok((old, false));
             }
             Some(old) => Connector { config, ..old },
-            None => Connector { config, target: Target::Running, tasks: Vec::new(), run: None },
+            None => Connector { config, target, dormant: true, tasks: Vec::new(), run: None },
         };
         Ok((self.change(&mut connectors, connector).await?, is_new))
     }
@@ -132,17 +137,19 @@ impl Worker {
         Ok(())
     }
 
+    /// Returns the connector, and whether it restarts.
     pub(crate) async fn restart(
         &self,
         name: &str,
         only_if_failed: bool,
-    ) -> Result<Connector, Refusal> {
+    ) -> Result<(Connector, bool), Refusal> {
         let mut connectors = self.connectors.lock().await;
         let connector = find(&mut connectors, name)?;
-        if !only_if_failed || connector.state().1.is_some() {
+        let restarts = !only_if_failed || connector.state().1.is_some();
+        if restarts {
             self.apply(connector);
         }
-        Ok(connector.clone())
+        Ok((connector.clone(), restarts))
     }
 
     /// Returns once the connector has let go of its queues.
@@ -168,6 +175,11 @@ impl Worker {
         mut connector: Connector,
     ) -> Result<Connector, Refusal> {
         let name = connector.config.name().to_owned();
+        connector.dormant = match connector.target {
+            Target::Running => false,
+            Target::Paused => connector.dormant,
+            Target::Stopped => true,
+        };
         let mut changed = connectors.clone();
         changed.insert(name.clone(), connector.clone());
         self.store.save(&changed).await.map_err(Refusal::Unsaved)?;

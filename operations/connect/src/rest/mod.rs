@@ -6,10 +6,10 @@ mod reply;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{Path, Query, Request, State};
-use axum::http::StatusCode;
-use axum::http::header::LOCATION;
+use axum::http::header::{HOST, LOCATION};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
@@ -19,7 +19,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reply::Failure;
 use serde_json::{Map, Value, json};
 
-use crate::worker::{Refusal, Target};
+use crate::worker::{Connector, Refusal, Target};
 use crate::{CLASS, Settings, Worker};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -46,6 +46,7 @@ pub fn routes(
     let api = Api { worker, worker_id: worker_id.into(), token };
     let target = |target| put(move |api, name| set_target(api, name, target));
     let calls = [
+        ("/health", get(Json(json!({"status": "healthy", "message": "Worker is ready."})))),
         ("/connector-plugins", get(plugins)),
         ("/connectors", get(list).post(create)),
         ("/connectors/{name}", get(info).delete(delete)),
@@ -59,8 +60,9 @@ pub fn routes(
         ("/connectors/{name}/tasks/{task}/status", get(task_status)),
         ("/connectors/{name}/tasks/{task}/restart", post(restart_task)),
     ];
-    let mut router =
-        Router::new().route("/", get(Json(json!({"version": VERSION, "commit": "faucet"}))));
+    // The worker itself never connects to Kafka, so it does not know the cluster's id.
+    let about = json!({"version": VERSION, "commit": "faucet", "kafka_cluster_id": null});
+    let mut router = Router::new().route("/", get(Json(about)));
     for (path, call) in calls {
         router = router.route(&format!("{path}/"), call.clone()).route(path, call);
     }
@@ -110,29 +112,34 @@ async fn list(State(api): State<Api>, Query(parameters): Parameters) -> Json<Val
     Json(expanded.into())
 }
 
-async fn create(State(api): State<Api>, body: axum::body::Bytes) -> Reply<Response> {
-    save(&api, Settings::from_json(&body).map_err(Refusal::Invalid)?, false).await
+async fn create(State(api): State<Api>, headers: HeaderMap, body: Bytes) -> Reply<Response> {
+    let (settings, target) = Settings::from_json(&body).map_err(Refusal::Invalid)?;
+    Ok(saved(&api, &headers, api.worker.put(settings, target, false).await?))
 }
 
 async fn update(
     State(api): State<Api>,
     Path(name): Path<String>,
-    body: axum::body::Bytes,
+    headers: HeaderMap,
+    body: Bytes,
 ) -> Reply<Response> {
-    let mut settings = Settings::from_json(&body).map_err(Refusal::Invalid)?;
+    let (mut settings, target) = Settings::from_json(&body).map_err(Refusal::Invalid)?;
     settings.set_name(&name).map_err(Refusal::Invalid)?;
-    save(&api, settings, true).await
+    Ok(saved(&api, &headers, api.worker.put(settings, target, true).await?))
 }
 
-async fn save(api: &Api, settings: Settings, replace: bool) -> Reply<Response> {
+fn saved(api: &Api, headers: &HeaderMap, (connector, is_new): (Connector, bool)) -> Response {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    let (connector, is_new) = api.worker.put(settings, replace).await?;
-    let info = Json(reply::info(&connector));
+    let mut info = Json(reply::info(&connector));
     if !is_new {
-        return Ok(info.into_response());
+        return info.into_response();
     }
-    let location = format!("/connectors/{}", utf8_percent_encode(connector.config.name(), ESCAPED));
-    Ok((StatusCode::CREATED, [(LOCATION, location)], info).into_response())
+    // Connect answers before it has made the tasks.
+    info["tasks"] = json!([]);
+    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or(&api.worker_id);
+    let name = utf8_percent_encode(connector.config.name(), ESCAPED);
+    (StatusCode::CREATED, [(LOCATION, format!("http://{host}/connectors/{name}"))], info)
+        .into_response()
 }
 
 async fn info(State(api): State<Api>, Path(name): Path<String>) -> Reply {
@@ -177,11 +184,11 @@ async fn restart(
     let is_set = |flag: &str| {
         parameters.iter().any(|(key, value)| key == flag && value.eq_ignore_ascii_case("true"))
     };
-    let connector = api.worker.restart(&name, is_set("onlyFailed")).await?;
+    let (connector, restarts) = api.worker.restart(&name, is_set("onlyFailed")).await?;
+    let state = if restarts { ("RESTARTING", None) } else { connector.state() };
     Ok(match is_set("onlyFailed") || is_set("includeTasks") {
-        true => {
-            (StatusCode::ACCEPTED, Json(reply::status(&connector, &api.worker_id))).into_response()
-        }
+        true => (StatusCode::ACCEPTED, Json(reply::status_in(state, &connector, &api.worker_id)))
+            .into_response(),
         false => StatusCode::NO_CONTENT.into_response(),
     })
 }

@@ -6,6 +6,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use super::VERSION;
 use crate::worker::{Connector, Refusal, Target};
 
 pub struct Failure {
@@ -50,9 +51,12 @@ impl IntoResponse for Failure {
     }
 }
 
-/// A stopped connector has no tasks.
-pub fn task_ids(connector: &Connector) -> std::ops::Range<usize> {
-    0..if connector.target == Target::Stopped { 0 } else { connector.tasks.len() }
+fn task_ids(connector: &Connector) -> std::ops::Range<usize> {
+    0..if connector.dormant || connector.target == Target::Stopped {
+        0
+    } else {
+        connector.tasks.len()
+    }
 }
 
 fn task_id(connector: &Connector, task: usize) -> Value {
@@ -73,10 +77,17 @@ pub fn tasks(connector: &Connector) -> Value {
     task_ids(connector).map(task).collect()
 }
 
-/// The tasks are connections of one pipeline, and share its state.
 pub fn status(connector: &Connector, worker_id: &str) -> Value {
-    let (state, cause) = connector.state();
-    let mut own = json!({"state": state, "worker_id": worker_id});
+    status_in(connector.state(), connector, worker_id)
+}
+
+/// The tasks are connections of one pipeline, and share its state.
+pub fn status_in(
+    (state, cause): (&str, Option<String>),
+    connector: &Connector,
+    worker_id: &str,
+) -> Value {
+    let mut own = json!({"state": state, "worker_id": worker_id, "version": VERSION});
     if let Some(cause) = cause {
         own["trace"] = cause.into();
     }
