@@ -1,6 +1,7 @@
 //! A pipeline as the engine runs it: inputs, steps and outputs, with the policy that binds them.
 
 use std::fmt::Debug;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -167,7 +168,10 @@ impl Pipeline {
     pub fn upstream(&self, output: Option<&Output>) -> Upstream {
         let branch = output.into_iter().flat_map(|output| output.when.iter().chain(&output.steps));
         let shared = self.inputs.iter().flat_map(|input| &input.steps).chain(&self.steps);
-        let steps: Vec<_> = shared.chain(branch).collect();
+        // What `else` takes depends on the conditions of all the others.
+        let others = self.outputs.iter().filter(|_| output.is_some_and(|output| output.is_else));
+        let steps: Vec<_> =
+            shared.chain(others.flat_map(|other| &other.when)).chain(branch).collect();
         Upstream {
             sources: self.inputs.iter().map(|input| input.source.facts()).collect(),
             has_state: self.state.is_some(),
@@ -186,7 +190,12 @@ impl Pipeline {
             let in_code =
                 || json!([format!("{transform:?}"), transform.secret().map(Secret::expose)]);
             let written = self.written.of(transform);
-            (kind.clone(), written.map_or_else(in_code, |settings| settings.whole.clone()))
+            let settings = written.map_or_else(in_code, |settings| settings.whole.clone());
+            let edition = |file: std::fs::Metadata| (file.len(), file.mtime(), file.mtime_nsec());
+            match transform.file() {
+                None => (kind.clone(), settings),
+                Some(path) => (kind.clone(), json!([settings, path.metadata().ok().map(edition)])),
+            }
         };
         Recipe {
             sources: self.inputs.iter().map(source).collect(),

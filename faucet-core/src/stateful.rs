@@ -59,6 +59,12 @@ pub trait StatefulConfig: Send + Sync {
         false
     }
 
+    /// Whether all that it does is to filter a record for being like an earlier one. A replay takes
+    /// the letters of a row's several outputs around such a step.
+    fn filters_repeats(&self) -> bool {
+        false
+    }
+
     /// Checks all that a run would need, for `faucet doctor`.
     async fn examine(&self, _checkup: &mut Checkup) -> Result<()> {
         Ok(())

@@ -1,6 +1,7 @@
 //! A step between a source and a sink: its settings, and the pure kind of step.
 
 use std::fmt::Debug;
+use std::path::Path;
 
 use crate::record::Editor;
 use crate::{Check, Error, Record, Result, RowError, Secret, StatefulConfig, Timestamps};
@@ -36,6 +37,11 @@ pub trait TransformConfig: Debug + Send + Sync + 'static {
 
     /// A setting that `Debug` hides, though it decides the results. A change to it makes another pipeline.
     fn secret(&self) -> Option<&Secret> {
+        None
+    }
+
+    /// A file whose contents decide the results. A change to it makes another pipeline, too.
+    fn file(&self) -> Option<&Path> {
         None
     }
 

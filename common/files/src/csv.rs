@@ -109,7 +109,7 @@ impl Dialect {
     }
 
     /// Takes the delimiter from Excel's `sep=;` line, and says whether `row` is one.
-    pub fn heed_sep_line(&mut self, row: &[u8]) -> bool {
+    pub fn apply_sep_line(&mut self, row: &[u8]) -> bool {
         let row = row.strip_prefix(b"\"").and_then(|row| row.strip_suffix(b"\"")).unwrap_or(row);
         let [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', named] = row else { return false };
         if named.is_ascii() {

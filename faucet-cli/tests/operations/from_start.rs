@@ -45,6 +45,26 @@ async fn row_passes_a_step_that_was_added_above_and_reaches_its_own_output_alone
 }
 
 #[tokio::test]
+async fn row_that_now_matches_only_another_output_stays() {
+    let faucet = faucet();
+    let routed = |shared: &[Value], in_y| {
+        let mut pipeline = forked(shared, jq(in_y));
+        for name in ["x", "y"] {
+            let when = json!({"path": "to", "op": "eq", "value": name});
+            pipeline["pipeline"]["outputs"][name]["when"] = when;
+        }
+        pipeline
+    };
+    faucet.write("in.jsonl", "{\"id\":1,\"to\":\"y\"}\n");
+    faucet.run(routed(&[], "error")).await.assert_success();
+    let diverting = routed(&[jq(".to = \"x\"")], ".");
+    for flags in [FLAG, &[]] {
+        replay(&faucet, &diverting, flags).await.assert_exit(0, "1 failed again");
+    }
+    assert_ids(&faucet.ids("dead.jsonl"), [1]);
+}
+
+#[tokio::test]
 async fn row_that_a_step_has_changed_stays() {
     let faucet = faucet();
     let with = |last| forked(&[jq(".id += 10")], jq(last));

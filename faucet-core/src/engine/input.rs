@@ -5,12 +5,15 @@ use std::sync::Arc;
 use super::run_state::RunState;
 use super::schemas;
 use super::stage::{Rows, Stage};
-use crate::{Batch, ErrorKind, Monitor, Record, Rejected, Result, Row, RowError, Source};
+use crate::{
+    Ack, Batch, ErrorKind, Monitor, Record, Rejected, Result, Row, RowError, Source, SourceFacts,
+};
 
 pub struct Reader {
     pub index: u16,
     pub run: Arc<RunState>,
     pub monitor: Monitor,
+    pub facts: SourceFacts,
     pub stage: Stage,
 }
 
@@ -46,6 +49,9 @@ impl Reader {
     async fn admit(&mut self, Batch { mut rows, ack, dropped }: Batch) {
         self.run.counts().read.add(rows.len() + dropped as usize);
         self.stage.poison.count_skipped(dropped as usize);
+        let SourceFacts { consumes, rereadable, repeatable, .. } = self.facts;
+        let is_kept = consumes && !matches!(ack, Ack::None);
+        self.stage.may_leave_rows(is_kept || rereadable || repeatable);
         let bytes = self.measure(&mut rows);
         let share = self.stage.during(self.run.make_room(rows.len(), bytes)).await;
         let row = self.run.ledgers[usize::from(self.index)].admit(rows.len(), ack, share);

@@ -249,12 +249,9 @@ async fn drive(run: &Arc<RunState>, plan: Plan<'_>, monitors: &Monitors, nodes: 
 
     let mut tasks = JoinSet::new();
     for ((title, mut source), input) in nodes.sources.into_iter().zip(&pipeline.inputs) {
-        let (mut stage, monitor, index) = stages.next().expect("each input has a stage");
-        let facts = input.source.facts();
-        if facts.consumes || facts.rereadable || facts.repeatable {
-            stage.may_leave_rows();
-        }
-        let reader = Reader { index, run: Arc::clone(run), monitor: monitor.clone(), stage };
+        let (stage, monitor, index) = stages.next().expect("each input has a stage");
+        let (run, monitor, facts) = (Arc::clone(run), monitor.clone(), input.source.facts());
+        let reader = Reader { index, run, monitor, facts, stage };
         let abort = abort.clone();
         tasks.spawn(async move {
             abort.run_until_cancelled(reader.read_all(&mut *source)).await;

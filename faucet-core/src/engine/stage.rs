@@ -113,9 +113,9 @@ impl Stage {
         }
     }
 
-    /// Lets a stop leave rows at their source, so that a slow step does not hold it up.
-    pub fn may_leave_rows(&mut self) {
-        self.patience = Some(STOP_PATIENCE);
+    /// Says whether a stop may leave rows at their source, so that a slow step does not hold it up.
+    pub fn may_leave_rows(&mut self, may: bool) {
+        self.patience = may.then(|| self.patience.unwrap_or(STOP_PATIENCE));
     }
 
     /// Whether it takes no more rows.

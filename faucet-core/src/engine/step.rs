@@ -11,7 +11,7 @@ use super::feed::Inbox;
 use super::run_state::RunState;
 use super::stage::{Rows, Stage};
 use crate::claim::Claimed;
-use crate::{Ack, Claim, Result, Results, StatefulTransform};
+use crate::{Ack, Claim, Error, Result, Results, StatefulTransform};
 
 pub struct StepRunner {
     pub ledger: u16,
@@ -35,6 +35,7 @@ impl StepRunner {
         mut stage: Stage,
     ) -> Result<()> {
         let ((watcher, mut settled), mut flush) = (unbounded_channel(), self.run.flush.subscribe());
+        let mut held = 0;
         while inbox.open {
             let deadline = step.deadline();
             let event = stage.during(async {
@@ -50,6 +51,7 @@ impl StepRunner {
             let work = match event {
                 Event::Records(records) => {
                     self.counters[0].increment(records.len() as u64);
+                    held += records.len();
                     let claimed = |Claimed { record, claim }| (record, Claim::new(claim));
                     step.apply(records.into_iter().map(claimed).collect(), &mut results)
                 }
@@ -58,7 +60,8 @@ impl StepRunner {
                 Event::Flush => step.flush(&mut results),
             };
             stage.during(work).await?;
-            self.filter(&results);
+            held -= self.filter(&results);
+            held -= results.claims.iter().flat_map(|(claim, _)| claim.rows()).count();
             self.hand_on(results, &watcher, &mut stage).await;
         }
         stage.drain().await;
@@ -70,15 +73,22 @@ impl StepRunner {
                 tokens = settled.recv() => tokens,
                 () = self.run.failed.cancelled() => None,
             };
-            let (Some(tokens), mut results) = (tokens, Results::default()) else { return Ok(()) };
+            let (Some(tokens), mut results) = (tokens, Results::default()) else { break };
             step.settled(tokens, &mut results).await?;
-            self.filter(&results);
+            held -= self.filter(&results);
+        }
+        match held {
+            0 => Ok(()),
+            _ => Err(Error::fatal(format!("it kept {held} records; they stay at their source"))),
         }
     }
 
-    fn filter(&self, results: &Results) {
+    /// Gives how many of the records that came in this settled.
+    fn filter(&self, results: &Results) -> usize {
+        let claims = Vec::from_iter(results.filtered.iter().flat_map(Claim::rows));
         self.run.counts().filtered.add(results.filtered.len());
-        self.run.settle(&Vec::from_iter(results.filtered.iter().flat_map(Claim::rows)));
+        self.run.settle(&claims);
+        claims.len()
     }
 
     async fn hand_on(

@@ -145,7 +145,7 @@ impl Mender<'_> {
         let mut framer = Framer::new(text, Boundary::new(Format::Csv, dialect), LONGEST_ROW);
         while let Some(piece) = framer.next_piece(1)? {
             let row = &piece.text[piece.frames[0].range.clone()];
-            if dialect.heed_sep_line(row) || dialect.is_blank(row) {
+            if dialect.apply_sep_line(row) || dialect.is_blank(row) {
                 continue;
             }
             let row = str::from_utf8(row)

@@ -116,7 +116,7 @@ impl PostgresConnection {
         tokio::select! {
             biased;
             answer = request => answer.map_err(|error| {
-                if let Some(stall) = self.probe.stall() {
+                if let Some(stall) = self.probe.ended_for() {
                     return stall.into();
                 }
                 *self.last_refusal.lock().expect("no holder panics") = error.as_db_error().cloned();

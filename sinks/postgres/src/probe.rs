@@ -87,7 +87,7 @@ impl Probe {
 
     /// The true cause of a request's failure, if the probe has ended the session. The server's
     /// farewell can come before [`Self::stalled`] resolves, and blames an administrator.
-    pub fn stall(&self) -> Option<Error> {
+    pub fn ended_for(&self) -> Option<Error> {
         self.has_ended_it.load(Ordering::Relaxed).then(|| self.stall())
     }
 

@@ -63,7 +63,7 @@ impl Table {
                 "the first row is over limits.max_record_bytes; look for an unclosed quote".into(),
             );
         }
-        if self.dialect.heed_sep_line(row) || self.dialect.is_blank(row) {
+        if self.dialect.apply_sep_line(row) || self.dialect.is_blank(row) {
             return Ok(false);
         }
         if frame.line <= self.options.skip_rows {

@@ -56,7 +56,12 @@ fn compile(text: &[u8]) -> Result<Validator, String> {
     })
 }
 
-transform_config!(ValidateConfig);
+transform_config!(
+    ValidateConfig,
+    fn file(&self) -> Option<&std::path::Path> {
+        self.schema_file.as_deref()
+    }
+);
 
 impl Transform for Validate {
     fn apply(&self, record: &Record, out: &mut Vec<Record>) -> Result<(), RowError> {

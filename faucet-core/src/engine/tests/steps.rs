@@ -129,6 +129,62 @@ fn step_that_holds_all_the_memory_is_flushed() {
     assert!(rig.control.summary().seconds < 60.0);
 }
 
+/// Drops every claim.
+#[derive(Debug, Clone)]
+struct Careless;
+
+impl TransformConfig for Careless {
+    fn stateful(&self) -> Option<&dyn StatefulConfig> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl StatefulConfig for Careless {
+    async fn open(&self, _: StepContext) -> Result<Box<dyn StatefulTransform>> {
+        Ok(Box::new(Self))
+    }
+}
+
+#[async_trait]
+impl StatefulTransform for Careless {
+    async fn apply(&mut self, _: Vec<(Record, Claim)>, _: &mut Results) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn step_that_drops_claims_fails_the_run_and_acknowledges_nothing() {
+    let mut rig = Rig::new(20, |_| Reply::Confirm);
+    rig.pipeline.steps = vec![step(merging(2)), step(Careless)];
+    assert!(rig.run().unwrap_err().contains("it kept 10 records"));
+    assert_eq!(rig.acknowledged(), all(0));
+}
+
+#[derive(Debug)]
+struct FromFile(std::path::PathBuf);
+
+impl TransformConfig for FromFile {
+    fn file(&self) -> Option<&std::path::Path> {
+        Some(&self.0)
+    }
+}
+
+#[test]
+fn recipe_changes_with_a_step_s_file_and_with_the_conditions_around_an_else() {
+    let (mut rig, file) =
+        (Rig::new(0, |_| Reply::Confirm), tempfile::NamedTempFile::new().unwrap());
+    rig.pipeline.outputs.push(Output { is_else: true, ..Output::new("rest", rig.sink.clone()) });
+    rig.pipeline.steps = vec![step(FromFile(file.path().into()))];
+    let steps = |pipeline: &Pipeline| pipeline.upstream(pipeline.outputs.last()).recipe.steps;
+    let first = steps(&rig.pipeline);
+    assert_eq!(steps(&rig.pipeline), first);
+    std::fs::write(file.path(), "mended").unwrap();
+    let second = steps(&rig.pipeline);
+    rig.pipeline.outputs[0].when = Some(step(Pure(|_| None)));
+    assert!(first != second && second != steps(&rig.pipeline));
+}
+
 #[test]
 fn step_is_told_of_its_deadline() {
     let mut rig = Rig::new(3, |_| Reply::Confirm);

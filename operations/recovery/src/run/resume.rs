@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use faucet_core::dead_letter::{Envelope, Place, Stage};
 use faucet_core::record::RecordId;
-use faucet_core::{Pipeline, Record, Step};
+use faucet_core::{ErrorKind, Pipeline, Record, Step};
 use indexmap::IndexSet;
 
 use crate::lock;
@@ -17,6 +17,8 @@ pub enum Point {
     Source,
     Input(usize),
     Shared(usize),
+    /// As `When`, for a row that the other outputs may not have had.
+    Routing,
     When,
     Output(usize),
     Sink,
@@ -74,6 +76,7 @@ impl Resume {
                 ensure_unmoved(step, place, pipeline.outputs[output].steps.iter())?;
                 Point::Output(step)
             }
+            (Some(_), _, None) if letter.error.kind == ErrorKind::Route => Point::Routing,
             (Some(_), _, None) => Point::When,
         };
         let skipped = pipeline.steps_before(place).len();

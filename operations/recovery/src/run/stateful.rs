@@ -48,10 +48,11 @@ impl StatefulConfig for Resumed {
 
     async fn open(&self, context: StepContext) -> Result<Box<dyn StatefulTransform>> {
         let context = StepContext { limits: self.limits, ..context };
-        let (step, remembers) = (self.config().open(context).await?, self.config().remembers());
+        let (step, filters_repeats) =
+            (self.config().open(context).await?, self.config().filters_repeats());
         Ok(Box::new(Open {
             step,
-            remembers,
+            filters_repeats,
             gate: self.gate.clone(),
             way: Way::Around,
             mark: None,
@@ -61,7 +62,7 @@ impl StatefulConfig for Resumed {
 
 struct Open {
     step: Box<dyn StatefulTransform>,
-    remembers: bool,
+    filters_repeats: bool,
     gate: Gate,
     /// That of the latest records. All that the step holds came that way.
     way: Way,
@@ -72,7 +73,7 @@ impl Open {
     fn way(&self, record: &Record) -> Way {
         match self.gate.way(record) {
             // A row has a letter for each output that missed it, and those are no repeats.
-            Way::Through(Some(_)) if self.remembers => Way::Around,
+            Way::Through(Some(_)) if self.filters_repeats => Way::Around,
             way => way,
         }
     }

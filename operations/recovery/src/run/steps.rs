@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use faucet_core::{
-    Check, Error, Pipeline, Record, Result, RowError, Step, Timestamps, Transform, TransformConfig,
+    Check, Error, ErrorKind, Pipeline, Record, Result, RowError, Step, Timestamps, Transform,
+    TransformConfig,
 };
 
 use super::resume::{Gate, Marks, Point, Way};
@@ -140,6 +141,14 @@ impl Routing<Box<dyn Transform>> {
         let resume = self.marks.of(record);
         match resume.and_then(|resume| Some((resume.output?, resume.point))) {
             Some((owed, point)) if point > Point::When => Ok(owed == self.output),
+            // A letter that starts over must not vanish because the steps now send it elsewhere.
+            Some((owed, point)) if point < Point::When => match owed == self.output {
+                true if !self.matches(owed, record)? => Err(RowError::new(
+                    ErrorKind::Route,
+                    "it no longer matches the `when` of the output that lacks it",
+                )),
+                is_owed => Ok(is_owed),
+            },
             // The other outputs have had it. If only they match, the first of them takes it to
             // filter it, since a record that none takes has failed.
             Some((owed, _)) if owed != self.output => {

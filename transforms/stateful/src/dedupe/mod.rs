@@ -53,6 +53,10 @@ impl TransformConfig for DedupeConfig {
 
 #[async_trait]
 impl StatefulConfig for DedupeConfig {
+    fn filters_repeats(&self) -> bool {
+        true
+    }
+
     async fn open(&self, context: StepContext) -> Result<Box<dyn StatefulTransform>> {
         let mut clock = Clock::default();
         let (mut seen, now) = (Seen::new(self.window_secs.0, self.max_keys), clock.now());

@@ -89,7 +89,15 @@ impl TransformConfig for LookupConfig {
     }
 
     fn is_repeatable(&self) -> bool {
-        !self.connects()
+        self.file().is_some_and(std::path::Path::is_file)
+    }
+
+    fn file(&self) -> Option<&std::path::Path> {
+        match &self.from {
+            LookupSource::File(lookup) => Some(lookup.path.as_ref()),
+            #[cfg(feature = "postgres")]
+            LookupSource::Postgres(_) => None,
+        }
     }
 
     fn trace(&self, timestamps: &mut Timestamps) {
