@@ -55,6 +55,7 @@ impl Replay {
                 let ran = run(pipeline(opened.ends())).await;
                 // What a failed run did deliver is retired too.
                 let committed = if self.sent() > 0 { opened.commit() } else { Ok(()) };
+                opened.close();
                 match (ran, committed) {
                     (Err(first), Err(second)) => Err(Error::fatal(format!("{first}\n{second}"))),
                     (ran, committed) => committed.and(ran),

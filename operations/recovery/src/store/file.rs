@@ -111,6 +111,11 @@ impl Opened {
         })
     }
 
+    /// Removes an uncommitted draft now. A task of the run may keep a handle until the process exits.
+    pub fn close(self) {
+        lock(&self.0.rewrite).take();
+    }
+
     /// Reads lines, which are unsettled from then on.
     fn next_lines(&self, most: usize) -> io::Result<Vec<(u64, Bytes)>> {
         let read = using(&self.0.lines, |lines| {
