@@ -54,6 +54,7 @@ fn step_that_changes_nothing_passes_the_message_as_it_arrived() {
         ("filter", json!({"path": "@routing_key", "op": "eq", "value": "eu"})),
         ("project", json!({"fields": {"id": {}, "ok": {}}})),
         ("jq", json!({"program": "select(.ok)"})),
+        ("validate", json!({"schema": {"required": ["id"]}})),
     ];
     assert_eq!(steps.len(), crate::DESCRIPTORS.len());
     for (kind, settings) in steps {
