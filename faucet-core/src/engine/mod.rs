@@ -17,6 +17,7 @@ mod output;
 mod oversize;
 mod plan;
 mod poison;
+mod pool;
 mod run_state;
 mod schemas;
 mod segment;

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use tokio::task::{JoinHandle, spawn_blocking};
-
 use super::feed::Feed;
 use super::poison::{Failure, PoisonHandler};
+use super::pool::{Pending, Pool};
 use super::run_state::RunState;
 use super::segment::{Location, Pass, Routed, Segment};
 use crate::claim::{Claimed, RowClaim};
@@ -20,7 +19,6 @@ use crate::{Batch, Rejected, Row};
 /// Slices are sized to take about this long, and end early once their results weigh this much.
 const SLICE_TIME: Duration = Duration::from_millis(3);
 const SLICE_BYTES: usize = 4 * Batch::TARGET_BYTES;
-const MOST_THREADS: usize = 8;
 /// How long steps go on after a stop, if the rows that wait for them can stay at their source.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -52,7 +50,7 @@ pub struct Rows {
 
 enum Slice {
     Waiting(Rows),
-    Running(usize, JoinHandle<Done>),
+    Running(usize, Pending<Done>),
 }
 
 struct Done {
@@ -82,7 +80,7 @@ pub struct Stage {
     pub poison: PoisonHandler,
     slices: VecDeque<Slice>,
     slice_rows: usize,
-    threads: usize,
+    pool: Pool,
     /// What is left of [`STOP_PATIENCE`], if it applies.
     patience: Option<Duration>,
 }
@@ -99,7 +97,6 @@ impl Stage {
         let decodes = own().map(|destination| destination.decodes_bodies).collect();
         let outlet = |destination| Outlet { destination, last_id: None, gathered: Vec::new() };
         let outlets = own().cloned().map(outlet).collect();
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             run: Arc::clone(run),
             work: Arc::new(Work { segment, decodes, origin, is_abandoned: false.into() }),
@@ -108,7 +105,7 @@ impl Stage {
             poison,
             slices: VecDeque::new(),
             slice_rows: 1,
-            threads: (cores + 1).min(MOST_THREADS),
+            pool: Pool::new(),
             patience: None,
         }
     }
@@ -137,7 +134,7 @@ impl Stage {
         }
         self.slices.push_back(Slice::Waiting(rows));
         self.start_slices();
-        while self.slices.len() >= self.threads {
+        while self.slices.len() >= self.depth() {
             self.finish_oldest().await;
         }
     }
@@ -161,14 +158,18 @@ impl Stage {
         }
     }
 
+    /// How many slices are started at once: enough that no thread runs out of them.
+    fn depth(&self) -> usize {
+        2 * self.pool.threads + 2
+    }
+
     fn start_slices(&mut self) {
-        for index in 0..self.threads {
+        for index in 0..self.depth() {
             let Some(Slice::Waiting(waiting)) = self.slices.get_mut(index) else { continue };
             let count = self.slice_rows.min(waiting.rows.len());
             let (rows, work) = (waiting.take(count), Arc::clone(&self.work));
             let is_all = waiting.rows.len() == 0;
-            let running =
-                Slice::Running(count, spawn_blocking(move || work.run(rows, SLICE_BYTES)));
+            let running = Slice::Running(count, self.pool.run(move || work.run(rows, SLICE_BYTES)));
             match is_all {
                 true => self.slices[index] = running,
                 false => self.slices.insert(index, running),
@@ -187,11 +188,7 @@ impl Stage {
         };
         tokio::select! {
             biased;
-            done = thread => match done.map_err(|error| error.try_into_panic()) {
-                Ok(done) => Some(done),
-                Err(Ok(panic)) => resume_unwind(panic),
-                Err(Err(_shutting_down)) => None,
-            },
+            done = thread => Some(done.ok()?.unwrap_or_else(|panic| resume_unwind(panic))),
             () = out_of_patience, if self.patience.is_some() => None,
         }
     }

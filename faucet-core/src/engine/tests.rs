@@ -364,8 +364,8 @@ fn rows_that_steps_multiply_are_handed_on_before_the_batch_is_done() {
     rig.run().unwrap();
     assert_eq!(rig.sink.ids(), (0..300).map(|record| record / 10).collect::<Vec<_>>());
     assert_eq!(rig.acknowledged(), all(30));
-    // Each thread has one row's results, and a few more are on their way to the sink.
-    let most = std::thread::available_parallelism().unwrap().get().min(7) + 5;
+    // Each slice under way has one row's results, and a few more are on their way to the sink.
+    let most = 2 * super::pool::Pool::new().threads + 6;
     assert!(swell.leads.lock().unwrap().iter().all(|lead| *lead <= most), "{:?}", swell.leads);
 }
 
