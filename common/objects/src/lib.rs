@@ -1,0 +1,1 @@
+//! Object stores, for the file source and sink.

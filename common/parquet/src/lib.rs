@@ -1,0 +1,1 @@
+//! Parquet, for the file source and sink.
