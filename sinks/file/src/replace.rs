@@ -10,7 +10,10 @@ use faucet_core::{Monitor, Upstream, cause};
 use crate::encoder::{Encoder, Group};
 use crate::names::Names;
 use crate::stage::Stage;
-use crate::target::Target;
+use crate::target::{Target, release_pages};
+
+/// How much is written between two requests that the disk start on it.
+const WRITE_BACK_BYTES: u64 = 4 << 20;
 
 pub struct Replacer {
     names: Names,
@@ -59,7 +62,12 @@ impl Replacer {
 
     fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)?;
+        let before = self.length;
         self.length += bytes.len() as u64;
+        if self.length / WRITE_BACK_BYTES > before / WRITE_BACK_BYTES {
+            // Otherwise all of it would wait for the sync at the end.
+            release_pages(&self.file);
+        }
         Ok(())
     }
 

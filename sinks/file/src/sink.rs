@@ -17,7 +17,7 @@ use crate::FileSinkConfig;
 use crate::encoder::{Encoder, Group};
 use crate::names::{directory_of, is_stream};
 use crate::open::open;
-use crate::target::Target;
+use crate::target::{Target, release_pages};
 
 /// One group is written while the one before it is synced. With `batch_size: 0` this is all.
 const SMALLEST_WINDOW: usize = 16_384;
@@ -111,9 +111,7 @@ fn sync(file: &File, cached_rows: &mut usize) -> io::Result<()> {
     file.sync_data()?;
     if *cached_rows >= MOST_CACHED_ROWS {
         *cached_rows = 0;
-        // Finding fresh pages for the cache costs more than filling them.
-        #[cfg(target_os = "linux")]
-        let _advice = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+        release_pages(file);
     }
     Ok(())
 }
