@@ -160,7 +160,7 @@ impl<M: Clone> Consumer<M> {
             && self.in_engine > 2 * target;
         let larger = target.min(group.quota.available(self.account_of()));
         let is_much_larger = larger >= 4 * size
-            || (larger == ceiling && 2 * larger >= 3 * size)
+            || (larger == ceiling && 8 * larger >= 9 * size)
             || (larger >= 2 * size && now >= self.started_at + group.horizon() / 2);
         is_slow || size > 4 * ceiling || (is_much_larger && (self.credit == 0 || self.ready > size))
     }
