@@ -103,6 +103,8 @@ pub struct Pace {
     pub group_rows: usize,
     /// The most rows whose receipts are unresolved.
     pub max_in_flight: usize,
+    /// If it is larger, the window grows towards this while a long round trip holds the rate down.
+    pub max_in_flight_far: usize,
     /// How long nacked rows are retried, with none accepted, before that counts as an attempt.
     pub patience: Duration,
     /// For a sink whose every write is costly: how long after one the next may gather rows, for as
@@ -117,6 +119,7 @@ impl Default for Pace {
         Self {
             group_rows: 16_384,
             max_in_flight: 32_768,
+            max_in_flight_far: 0,
             patience: Duration::from_secs(60),
             spacing: Duration::ZERO,
             decodes_bodies: true,

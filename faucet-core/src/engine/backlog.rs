@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::gather::Gathering;
+use super::window::Window;
 use crate::claim::{Claimed, RowClaim};
 use crate::{Pace, Record};
 
@@ -27,6 +28,8 @@ pub struct Group {
     pub slots: Vec<Slot>,
     pub bytes: usize,
     pub resent: usize,
+    /// How many rows were unconfirmed as it left, its own among them.
+    pub in_flight: usize,
     /// If none of these rows is accepted, a nack counts as a failed attempt.
     pub last_chance: bool,
 }
@@ -57,6 +60,7 @@ struct Pressure {
 
 pub struct Backlog {
     pace: Pace,
+    pub window: Window,
     /// The batches as they came, none of them empty, and how many rows they hold.
     fresh: VecDeque<std::vec::IntoIter<Claimed>>,
     fresh_rows: usize,
@@ -74,6 +78,7 @@ impl Backlog {
     pub fn new(pace: Pace) -> Self {
         Self {
             pace,
+            window: Window::new(&pace),
             fresh: VecDeque::new(),
             fresh_rows: 0,
             fresh_bytes: 0,
@@ -186,18 +191,18 @@ impl Backlog {
                 self.again.len().min(if pressure.expired { usize::MAX } else { pressure.rows })
             }
         };
-        let window = self.pace.max_in_flight.max(1);
+        let window = self.window.rows();
         let group_rows = if self.pace.group_rows == 0 { window } else { self.pace.group_rows };
         let rows = ready.min(most).min(window).min(group_rows);
         if rows == 0 || in_flight + rows > window {
             return None;
         }
         self.gathering.group_left(rows, now);
-        Some(self.fill(rows, last_chance))
+        Some(self.fill(rows, in_flight, last_chance))
     }
 
     /// The rows are counted first, so that each record moves once, into its last place.
-    fn fill(&mut self, most: usize, last_chance: bool) -> Group {
+    fn fill(&mut self, most: usize, in_flight: usize, last_chance: bool) -> Group {
         let (mut again, mut bytes) = (Vec::new(), 0);
         while again.len() < most
             && bytes < GROUP_BYTES
@@ -222,7 +227,7 @@ impl Backlog {
         };
         let records = (0..rows).map(next).collect();
         let bytes = slots.iter().map(|slot| slot.claim.bytes as usize).sum();
-        Group { records, slots, bytes, resent, last_chance }
+        Group { records, slots, bytes, resent, in_flight: in_flight + rows, last_chance }
     }
 
     fn next_again(&mut self) -> Option<(u64, Claimed)> {

@@ -27,6 +27,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod watchdog;
+mod window;
 
 use std::convert::Infallible;
 use std::sync::Arc;

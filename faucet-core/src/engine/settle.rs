@@ -89,6 +89,7 @@ impl Settler {
                 let bytes = group.records.iter().map(|record| record.payload().len()).sum();
                 let claims = Vec::from_iter(group.slots.iter().map(|slot| slot.claim));
                 backlog.note(claims.len(), &[], now);
+                backlog.window.confirmed(group.in_flight, now - write.sent);
                 self.deliver(&claims, outcome.filtered, bytes);
                 return SinkHealth { answered: true, progressed: true, ..SinkHealth::default() };
             }

@@ -39,8 +39,8 @@ pub struct StreamSinkConfig {
     /// Fields by which the rows of each batch are put in ascending order.
     #[serde(default)]
     pub sort_by: Vec<Path>,
-    /// The most unconfirmed rows: unless set, 4096, and up to 16384 with sub-entries or `sort_by`.
-    /// Raise it for a distant broker.
+    /// The most unconfirmed rows. Unless it is set, the window is 4096, or up to 16384 with
+    /// sub-entries or `sort_by`, and grows up to 65536 for a distant broker.
     #[schemars(range(min = 1))]
     pub max_in_flight: Option<usize>,
     /// How long a group of rows may wait for its confirms.

@@ -27,6 +27,7 @@ const MOST_GROUP_ROWS: usize = 2048;
 /// With more than this waiting in it, the broker is slower.
 const ENTRIES_IN_FLIGHT: usize = 4096;
 const ROWS_IN_FLIGHT: usize = 16_384;
+const ROWS_IN_FLIGHT_FAR: usize = 65_536;
 /// Past this many publishers all are closed, so that those no longer used do not pile up.
 const MAX_LANES: usize = 4096;
 
@@ -276,9 +277,10 @@ impl Sink for StreamSink {
             false => (0, ROWS_IN_FLIGHT),
         };
         let max_in_flight = self.config.max_in_flight.unwrap_or(usual);
+        let max_in_flight_far = self.config.max_in_flight.unwrap_or(ROWS_IN_FLIGHT_FAR);
         let decodes_bodies =
             self.config.shape.rewrites_bodies() || self.config.body_compression().is_some();
-        Pace { group_rows, max_in_flight, decodes_bodies, ..Pace::default() }
+        Pace { group_rows, max_in_flight, max_in_flight_far, decodes_bodies, ..Pace::default() }
     }
 
     async fn write(&mut self, records: Arc<[Record]>) -> Result<Receipt> {

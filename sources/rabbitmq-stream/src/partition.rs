@@ -20,6 +20,9 @@ use crate::position::{Bookmark, Mark, Progress, Survey};
 
 const SUBSCRIPTION: u8 = 0;
 const MOST_CREDIT: usize = 256;
+/// The usual window keeps a broker busy over this round trip. A longer one multiplies the window.
+const NEAR: Duration = Duration::from_millis(5);
+const MOST_WINDOWS: usize = 8;
 /// How long a consumer that steps down waits for its rows to settle. The broker allows a minute.
 const HANDOVER: Duration = Duration::from_secs(20);
 const LAST_COMMIT: Duration = Duration::from_secs(10);
@@ -31,7 +34,7 @@ pub struct Plan {
     pub context: SourceContext,
     /// Cancelled once the last row is settled.
     pub closing: CancellationToken,
-    /// How many bytes of chunks each partition asks for ahead.
+    /// How many bytes of chunks each partition asks a near broker for ahead.
     pub window_bytes: usize,
     /// Unset for a preview, which must leave the position on the broker as it is.
     pub stores: bool,
@@ -70,6 +73,8 @@ pub struct Session {
     arrived: VecDeque<(Chunk, OwnedSemaphorePermit)>,
     /// The size to expect of the next chunks. It rises at once and falls slowly.
     chunk_bytes: usize,
+    /// How many times the usual window it asks for.
+    windows: usize,
     stored: Option<u64>,
     lag_query: Option<AbortOnDropHandle<()>>,
 }
@@ -106,8 +111,9 @@ impl Partition {
         } else {
             self.commit(&connection).await?;
         }
-        let from = OffsetSpec::Offset(self.cursor.next);
+        let (from, asked) = (OffsetSpec::Offset(self.cursor.next), std::time::Instant::now());
         connection.subscribe(SUBSCRIPTION, &self.progress.stream, from, &properties).await?;
+        let windows = (asked.elapsed().div_duration_f64(NEAR) as usize).clamp(1, MOST_WINDOWS);
         let active = !config.single_active_consumer;
         self.link.up();
         self.metrics.up.set(u8::from(active));
@@ -117,7 +123,8 @@ impl Partition {
             active,
             credit: 1,
             arrived: VecDeque::new(),
-            chunk_bytes: self.plan.window_bytes,
+            chunk_bytes: windows * self.plan.window_bytes,
+            windows,
             stored: active.then(|| self.settled()),
             lag_query: None,
         })
@@ -366,7 +373,8 @@ impl Partition {
 
 impl Session {
     fn ask_for_more(&mut self, window_bytes: usize) {
-        let window = (window_bytes / self.chunk_bytes.max(1)).clamp(1, MOST_CREDIT);
+        let chunks = self.windows * window_bytes / self.chunk_bytes.max(1);
+        let window = chunks.clamp(1, self.windows * MOST_CREDIT);
         let wanted = window.saturating_sub(self.credit + self.arrived.len());
         if self.active && wanted > window / 4 {
             self.credit += wanted;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod codecs;
+mod distance;
 mod files;
 mod kafka;
 mod latency;
@@ -64,6 +65,7 @@ const ALL: &[Workload] = &[
     workload!("w8-duckdb", tables::into_duckdb, "File and queue to DuckDB", "sink-duckdb"),
     workload!("w8-postgres", tables::into_postgres, "File and queue to Postgres"),
     workload!("w9", codecs::each, "Each codec: decode, set a field, encode", "avro", "protobuf"),
+    workload!("w15", distance::run, "W1, W2, W4 and W5 over 40 ms of round trip"),
     workload!("latency", latency::run, "Queue to queue at 1,000 messages a second"),
     workload!("backlog", relay::backlog, "Peak memory on a backlog of 1 MiB messages"),
     workload!("startup", startup::run, "validate, and a run of ten rows"),
