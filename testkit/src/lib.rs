@@ -16,6 +16,7 @@ pub mod sql;
 pub mod tools;
 
 mod certificates;
+mod guide;
 mod proxy;
 mod python;
 mod rows;
@@ -24,6 +25,7 @@ mod stream_peers;
 mod wait;
 
 pub use certificates::Certificates;
+pub use guide::Guide;
 pub use lapin;
 pub use process::free_port;
 pub use proxy::{Direction, Proxy};

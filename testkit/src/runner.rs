@@ -1,5 +1,6 @@
 //! Drives the real `faucet` binary, as a user would.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
@@ -21,16 +22,26 @@ pub struct Faucet {
     binary: PathBuf,
     directory: TempDir,
     environment: Vec<(OsString, OsString)>,
+    search_path: Vec<PathBuf>,
 }
 
 impl Faucet {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
-        Self { binary: binary.into(), directory: temporary(), environment: Vec::new() }
+        let binary = binary.into();
+        let search_path = Vec::from_iter(binary.parent().map(Path::to_owned));
+        Self { binary, directory: temporary(), environment: Vec::new(), search_path }
     }
 
     #[must_use]
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.environment.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    /// Lets [`Self::shell`] find this program, and those beside it, by name.
+    #[must_use]
+    pub fn with_program(mut self, program: impl AsRef<Path>) -> Self {
+        self.search_path.extend(program.as_ref().parent().map(Path::to_owned));
         self
     }
 
@@ -85,10 +96,21 @@ impl Faucet {
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Running {
+        self.launch(Command::new(&self.binary).args(arguments))
+    }
+
+    /// Starts a script in which `faucet` is the binary. It ends at the first command that fails.
+    pub fn shell(&self, script: &str) -> Running {
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let path = self.search_path.iter().cloned().chain(env::split_paths(&inherited));
+        let path = env::join_paths(path).expect("no directory has a colon in its name");
+        self.launch(Command::new("/bin/sh").args(["-ec", script]).env("PATH", path))
+    }
+
+    fn launch(&self, command: &mut Command) -> Running {
         let output = temporary();
         let file = |name| File::create(output.path().join(name)).expect("a new file");
-        let child = Command::new(&self.binary)
-            .args(arguments)
+        let child = command
             .current_dir(self.directory.path())
             .env_remove("FAUCET_LOG")
             .envs(self.environment.iter().cloned())
