@@ -87,6 +87,10 @@ pub struct Upstream {
     pub has_unrepeatable_step: bool,
     /// A step in front of this sink may keep back a row that it passed in an earlier run.
     pub has_remembering_step: bool,
+    /// A step in front of this sink joins rows, and another run may join them differently.
+    pub has_joining_step: bool,
+    /// `resilience.poison.max_row_attempts`, for a sink that sends rows again by itself.
+    pub max_row_attempts: Option<u32>,
     /// This sink is the DLQ: its records are envelopes, and what it holds must never be replaced.
     pub is_dlq: bool,
     pub recipe: Recipe,

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
 use tokio::sync::watch;
+
+use crate::Error;
 
 #[derive(Clone)]
 pub struct Monitor(Arc<Node>);
@@ -17,6 +19,9 @@ struct Node {
     queues: Mutex<HashMap<String, QueueMetrics>>,
     progressed: AtomicBool,
     stalled: AtomicBool,
+    obstacle: Mutex<Option<Error>>,
+    /// For a source, the steps and outputs that its rows go through.
+    downstream: OnceLock<Vec<Monitor>>,
     discarded: AtomicU64,
 }
 
@@ -50,6 +55,8 @@ impl Monitor {
             queues: Mutex::default(),
             progressed: AtomicBool::default(),
             stalled: AtomicBool::default(),
+            obstacle: Mutex::default(),
+            downstream: OnceLock::new(),
             discarded: AtomicU64::default(),
         }))
     }
@@ -103,6 +110,24 @@ impl Monitor {
         self.0.progressed.swap(false, Relaxed)
     }
 
+    /// Says what a sink that retries by itself is waiting out. The engine names it if that lasts.
+    pub fn set_obstacle(&self, obstacle: Option<Error>) {
+        *self.0.obstacle.lock().expect("no holder panics") = obstacle;
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<Error> {
+        self.0.obstacle.lock().expect("no holder panics").clone()
+    }
+
+    /// For a source: whether a step or output is down, blocked or stuck, so that new rows would wait.
+    pub fn is_held_up(&self) -> bool {
+        self.0.downstream.get().is_some_and(|nodes| !nodes.iter().all(Self::is_ready))
+    }
+
+    pub(crate) fn set_downstream(&self, nodes: Vec<Self>) {
+        self.0.downstream.get_or_init(|| nodes);
+    }
+
     pub(crate) fn set_stalled(&self, stalled: bool) {
         self.0.stalled.store(stalled, Relaxed);
     }
@@ -130,11 +155,8 @@ impl Monitor {
         !self.0.queues.lock().expect("no holder panics").is_empty()
     }
 
-    pub(crate) fn counter(
-        &self,
-        name: &'static str,
-        extra: Option<(&'static str, &str)>,
-    ) -> Counter {
+    /// A counter with this node's labels, and perhaps one more.
+    pub fn counter(&self, name: &'static str, extra: Option<(&'static str, &str)>) -> Counter {
         counter!(name, self.labels(extra))
     }
 

@@ -31,6 +31,9 @@ pub struct Outcome {
     pub(crate) filtered: usize,
     pub(crate) resume_at: Option<Instant>,
     pub(crate) late: Option<Receipt>,
+    /// Set if it tells only of some rows: which those are, and the receipt for the others.
+    pub(crate) part: Option<(Vec<bool>, Receipt)>,
+    pub(crate) retried: usize,
 }
 
 impl Outcome {
@@ -75,6 +78,19 @@ impl Outcome {
     #[must_use]
     pub fn followed_by(self, late: Receipt) -> Self {
         Self { late: Some(late), ..self }
+    }
+
+    /// It tells only of the rows that are true in `ended`, so that a slow row holds up no other.
+    /// `rest` will tell of the others. Each of the two counts its rows from 0, and must have some.
+    #[must_use]
+    pub fn for_part(self, ended: Vec<bool>, rest: Receipt) -> Self {
+        Self { part: Some((ended, rest)), ..self }
+    }
+
+    /// The sink itself has sent rows again, this many times in all.
+    #[must_use]
+    pub fn retried(self, times: usize) -> Self {
+        Self { retried: times, ..self }
     }
 
     /// The status of each of a group's `rows`.

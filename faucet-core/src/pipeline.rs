@@ -178,6 +178,9 @@ impl Pipeline {
             has_unrepeatable_step: steps.iter().any(|step| !step.transform.is_repeatable()),
             has_remembering_step: (steps.iter())
                 .any(|step| step.transform.stateful().is_some_and(StatefulConfig::remembers)),
+            has_joining_step: (steps.iter())
+                .any(|step| step.transform.stateful().is_some_and(|step| step.holds() > 0)),
+            max_row_attempts: self.resilience.poison.map(|poison| poison.max_row_attempts),
             is_dlq: output.is_none(),
             recipe: self.recipe(&steps, output),
             timestamps: output.map(|output| self.timestamps(output)).unwrap_or_default(),

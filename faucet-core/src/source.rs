@@ -149,7 +149,12 @@ pub enum Ack {
     /// Called with a growing count `n` when the batch's first `n` rows, and every row of the
     /// batches before it, are settled. For sources with a position.
     Checkpoint(Box<dyn FnMut(usize) + Send>),
+    /// As `Rows`, for a source whose senders wait for an answer. A failed row that would stop the
+    /// run is refused instead: the callback gets it with its error, and later gets it as settled.
+    Answers(Box<Answer>),
 }
+
+type Answer = dyn FnMut(Range<usize>, Option<&RowError>) + Send;
 
 impl Ack {
     pub fn rows(settled: impl FnMut(Range<usize>) + Send + 'static) -> Self {

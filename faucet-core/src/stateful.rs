@@ -35,6 +35,12 @@ pub trait StatefulTransform: Send {
         Ok(())
     }
 
+    /// In place of [`Self::settled`], for a record that failed and went back to its sender, who may
+    /// send it again.
+    async fn refused(&mut self, _token: u128, _results: &mut Results) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes its state durable. It is called once, also when the run failed.
     async fn close(self: Box<Self>) -> Result<()> {
         Ok(())

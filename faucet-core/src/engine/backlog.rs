@@ -35,6 +35,19 @@ pub struct Group {
 }
 
 impl Group {
+    /// A group of the rows whose flag is `wanted`.
+    pub fn part(&self, flags: &[bool], wanted: bool) -> Self {
+        let rows = || (0..flags.len()).filter(|row| flags[*row] == wanted);
+        let slots = Vec::from_iter(rows().map(|row| self.slots[row]));
+        let bytes = slots.iter().map(|slot| slot.claim.bytes as usize).sum();
+        Self {
+            records: rows().map(|row| self.records[row].clone()).collect(),
+            slots,
+            bytes,
+            ..*self
+        }
+    }
+
     /// One of its rows, with `failed_attempts` more on its count.
     pub fn row(&self, index: usize, failed_attempts: u32) -> Claimed {
         let claim = self.slots[index].claim;

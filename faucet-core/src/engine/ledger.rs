@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Ack;
+use crate::{Ack, RowError};
 
 /// `H` is whatever a batch holds until it is let go of: its share of the memory budget.
 pub struct Ledger<H> {
@@ -79,13 +79,32 @@ impl<H> Ledger<H> {
         }
     }
 
+    /// Whether an unsettled row's sender can be told that it failed.
+    pub fn can_refuse(&self, id: u64) -> bool {
+        let batch = self.batches.range(..=id).next_back();
+        batch.is_some_and(|(_, batch)| matches!(batch.ack, Ack::Answers(_)))
+    }
+
+    /// Tells it so. The row's claims are still to be settled.
+    pub fn refuse(&mut self, id: u64, error: &RowError) {
+        if let Some((first, batch)) = self.batches.range_mut(..=id).next_back()
+            && let Ack::Answers(answer) = &mut batch.ack
+        {
+            let row = (id - first) as usize;
+            answer(row..row + 1, Some(error));
+        }
+    }
+
     fn release(&mut self, first: u64, settled: &[usize]) {
         self.unsettled -= settled.len();
         let batch = self.batches.get_mut(&first).expect("the batch is held");
         batch.prefix +=
             batch.claims[batch.prefix..].iter().take_while(|claims| **claims == 0).count();
-        if let Ack::Rows(ack) = &mut batch.ack {
-            settled.chunk_by(|a, b| a + 1 == *b).for_each(|run| ack(run[0]..run[0] + run.len()));
+        let runs = settled.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len());
+        match &mut batch.ack {
+            Ack::Rows(ack) => runs.for_each(ack),
+            Ack::Answers(answer) => runs.for_each(|rows| answer(rows, None)),
+            Ack::None | Ack::Checkpoint(_) => {}
         }
         // A checkpoint waits for the batches before it; any other batch can go now.
         if batch.is_settled() && !matches!(batch.ack, Ack::Checkpoint(_)) {

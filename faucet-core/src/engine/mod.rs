@@ -155,6 +155,9 @@ impl Monitors {
             pipeline.outputs.iter().map(|output| monitor(&output.connector, &output.name));
         let sinks: Vec<_> =
             outputs.chain(pipeline.dlq.iter().map(|dlq| monitor(&dlq.connector, "dlq"))).collect();
+        let (inputs, steps) = ledgers.split_at(pipeline.inputs.len());
+        let downstream = [steps, &sinks[..pipeline.outputs.len()]].concat();
+        inputs.iter().for_each(|input| input.set_downstream(downstream.clone()));
         *control.0.monitors.lock().expect("no holder panics") = [&ledgers[..], &sinks].concat();
         Self { ledgers, sinks }
     }

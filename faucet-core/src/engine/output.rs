@@ -226,8 +226,14 @@ impl Writer {
     }
 
     fn settle(&mut self, resolved: Resolved) {
-        for (write, outcome) in resolved {
-            let outcome = outcome.unwrap_or_else(Outcome::broken);
+        for (mut write, outcome) in resolved {
+            let mut outcome = outcome.unwrap_or_else(Outcome::broken);
+            if let Some((ended, rest)) = outcome.part.take() {
+                let group = write.group.part(&ended, false);
+                self.in_flight.push(Write { group, sent: write.sent, overdue: None }, rest);
+                write.group = write.group.part(&ended, true);
+            }
+            self.settler.count_resent(outcome.retried);
             self.broken |= outcome.is_interrupted();
             let resume_at = outcome.resume_at.map(|at| at.max(Instant::now() + SHORTEST_PAUSE));
             self.resume_at = self.resume_at.max(resume_at);

@@ -99,9 +99,16 @@ impl PoisonHandler {
         self.skipped.increment(rows as u64);
     }
 
-    /// Fails the run and leaves the row unsettled.
-    pub fn leave(&self, failure: &Failure, reason: &str) {
-        if !self.run.failed.is_cancelled() {
+    /// Gives the row back to its sender, if one waits. Else it fails the run and leaves the row
+    /// unsettled.
+    pub fn leave(&mut self, failure: &Failure, reason: &str) {
+        let claim = failure.claimed.claim;
+        if self.run.can_refuse(claim) {
+            self.log_first(failure, "its sender was told");
+            self.run.counts().dropped.add(1);
+            self.run.refuse(claim, &failure.error);
+            self.run.settle(&[claim]);
+        } else if !self.run.failed.is_cancelled() {
             self.run
                 .fail(Error::fatal(format!("{failure}; the row stays at its source: {reason}")));
         }

@@ -14,7 +14,7 @@ use super::ledger::Ledger;
 use crate::claim::RowClaim;
 use crate::control::{Count, Counts};
 use crate::policy::{Limits, Resilience};
-use crate::{Ack, Control, Error, Monitor, Pipeline};
+use crate::{Ack, Control, Error, Monitor, Pipeline, RowError};
 
 /// What a record costs in memory besides its payload, with room for its metadata.
 const RECORD_OVERHEAD: usize = 512;
@@ -147,6 +147,15 @@ impl RunState {
             self.ledgers[usize::from(run[0].ledger)]
                 .update(|ledger| ledger.settle(run.iter().map(|claim| claim.row)));
         }
+    }
+
+    pub fn can_refuse(&self, claim: RowClaim) -> bool {
+        self.ledgers[usize::from(claim.ledger)].update(|ledger| ledger.can_refuse(claim.row))
+    }
+
+    /// Tells a row's sender that it failed. The claim is still to be settled.
+    pub fn refuse(&self, claim: RowClaim, error: &RowError) {
+        self.ledgers[usize::from(claim.ledger)].update(|ledger| ledger.refuse(claim.row, error));
     }
 
     /// Says that rows which no step has seen stay at their source, as if they had not been read.

@@ -14,7 +14,7 @@ use super::run_state::RunState;
 use super::segment::{Location, Pass, Routed, Segment};
 use crate::claim::{Claimed, RowClaim};
 use crate::record::RecordId;
-use crate::{Batch, Rejected, Row};
+use crate::{Batch, Error, ErrorKind, Rejected, Row, RowError};
 
 /// Slices are sized to take about this long, and end early once their results weigh this much.
 const SLICE_TIME: Duration = Duration::from_millis(3);
@@ -83,6 +83,7 @@ pub struct Stage {
     pool: Pool,
     /// What is left of [`STOP_PATIENCE`], if it applies.
     patience: Option<Duration>,
+    has_logged_mistake: bool,
 }
 
 impl Stage {
@@ -107,6 +108,7 @@ impl Stage {
             slice_rows: 1,
             pool: Pool::new(),
             patience: None,
+            has_logged_mistake: false,
         }
     }
 
@@ -201,8 +203,11 @@ impl Stage {
     async fn finish(&mut self, done: Option<Done>) {
         let Some(mut done) = done else { return self.abandon() };
         if let Some(error) = self.work.segment.mistake() {
-            self.run.fail(error);
-            return self.abandon();
+            if !self.run.can_refuse(done.first) {
+                self.run.fail(error);
+                return self.abandon();
+            }
+            self.refuse_all(&mut done, &error);
         }
         self.slices.pop_front();
         let (rows, left) = (done.routed.claims.len(), done.rest.rows.len());
@@ -218,6 +223,22 @@ impl Stage {
         }
         self.start_slices();
         self.hand_on(done).await;
+    }
+
+    /// No sender may stop the run, so the slice's rows go back to theirs and none goes on.
+    fn refuse_all(&mut self, Done { first, routed, .. }: &mut Done, mistake: &Error) {
+        if !std::mem::replace(&mut self.has_logged_mistake, true) {
+            tracing::error!("{mistake}; requests are refused until a record has that path");
+        }
+        let error = RowError::new(ErrorKind::Transform, mistake.to_string());
+        for row in (first.row..).take(routed.claims.len()) {
+            self.run.refuse(RowClaim { row, ..*first }, &error);
+        }
+        self.run.counts().dropped.add(routed.claims.len());
+        routed.claims.fill(0);
+        routed.branches.iter_mut().for_each(Vec::clear);
+        routed.failed.clear();
+        routed.filtered = 0;
     }
 
     /// None of the rows that it still has is handed on, so none is settled.

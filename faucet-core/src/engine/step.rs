@@ -1,6 +1,7 @@
 //! Drives one stateful step. To the stage before it, it is a destination. To the stage behind it,
 //! it is a source, whose acknowledgements settle the claims that it was given.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use metrics::Counter;
@@ -11,7 +12,7 @@ use super::feed::Inbox;
 use super::run_state::RunState;
 use super::stage::{Rows, Stage};
 use crate::claim::Claimed;
-use crate::{Ack, Claim, Error, Result, Results, StatefulTransform};
+use crate::{Ack, Claim, Error, Result, Results, RowError, StatefulTransform};
 
 pub struct StepRunner {
     pub ledger: u16,
@@ -23,6 +24,7 @@ pub struct StepRunner {
 enum Event {
     Records(Vec<Claimed>),
     Settled(Vec<u128>),
+    Refused(u128, RowError),
     Deadline,
     Flush,
 }
@@ -41,7 +43,7 @@ impl StepRunner {
             let event = stage.during(async {
                 tokio::select! {
                     biased;
-                    Some(tokens) = settled.recv() => Event::Settled(tokens),
+                    Some(event) = settled.recv() => event,
                     () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => Event::Deadline,
                     records = inbox.next() => if inbox.open { Event::Records(records) } else { Event::Flush },
                     Ok(()) = flush.changed() => Event::Flush,
@@ -56,6 +58,7 @@ impl StepRunner {
                     step.apply(records.into_iter().map(claimed).collect(), &mut results)
                 }
                 Event::Settled(tokens) => step.settled(tokens, &mut results),
+                Event::Refused(token, _) => step.refused(token, &mut results),
                 Event::Deadline => step.expire(&mut results),
                 Event::Flush => step.flush(&mut results),
             };
@@ -68,13 +71,20 @@ impl StepRunner {
         // What lies behind it can now end, and that settles the last of the watched records.
         drop((stage, watcher));
         loop {
-            let tokens = tokio::select! {
+            let event = tokio::select! {
                 biased;
-                tokens = settled.recv() => tokens,
+                event = settled.recv() => event,
                 () = self.run.failed.cancelled() => None,
             };
-            let (Some(tokens), mut results) = (tokens, Results::default()) else { break };
-            step.settled(tokens, &mut results).await?;
+            let mut results = Results::default();
+            match event {
+                Some(Event::Settled(tokens)) => step.settled(tokens, &mut results).await?,
+                Some(Event::Refused(token, error)) => {
+                    step.refused(token, &mut results).await?;
+                    held -= self.refuse(step, &mut results, &error).await?;
+                }
+                _ => break,
+            }
             held -= self.filter(&results);
         }
         match held {
@@ -91,10 +101,33 @@ impl StepRunner {
         claims.len()
     }
 
+    /// Nothing can go on any more, so what the step passes in place of a refused record is refused
+    /// too. Gives how many of the records that came in this settled.
+    async fn refuse(
+        &self,
+        step: &mut dyn StatefulTransform,
+        results: &mut Results,
+        error: &RowError,
+    ) -> Result<usize> {
+        let mut count = 0;
+        while let Some((claim, token)) = results.claims.pop() {
+            for claim in claim.rows().filter(|claim| self.run.can_refuse(*claim)) {
+                self.run.refuse(claim, error);
+                self.run.settle(&[claim]);
+                count += 1;
+            }
+            if let Some(token) = token {
+                step.refused(token, results).await?;
+            }
+        }
+        self.run.counts().dropped.add(count);
+        Ok(count)
+    }
+
     async fn hand_on(
         &self,
         Results { rows, mut claims, .. }: Results,
-        watcher: &UnboundedSender<Vec<u128>>,
+        watcher: &UnboundedSender<Event>,
         stage: &mut Stage,
     ) {
         self.counters[1].increment(rows.iter().filter(|row| row.is_ok()).count() as u64);
@@ -107,17 +140,30 @@ impl StepRunner {
         // Dead letters name the input, so each input's rows go as a batch of their own.
         while let Some(input) = claims.first().map(|(claim, _)| claim.first.input) {
             let count = claims.iter().take_while(|(claim, _)| claim.first.input == input).count();
-            let own: Vec<_> = claims.drain(..count).collect();
+            let mut own: Vec<_> = claims.drain(..count).collect();
+            let can_refuse =
+                own.iter().flat_map(|(claim, _)| claim.rows()).all(|it| self.run.can_refuse(it));
             let (run, watcher) = (Arc::downgrade(&self.run), watcher.clone());
-            let ack = Ack::rows(move |rows| {
+            let mut answer = move |rows: Range<usize>, error: Option<&RowError>| {
                 let Some(run) = run.upgrade() else { return };
+                if let Some(error) = error {
+                    let (claim, token) = &mut own[rows.start];
+                    if let Some(token) = token.take() {
+                        let _run_has_ended = watcher.send(Event::Refused(token, error.clone()));
+                    }
+                    return claim.rows().for_each(|claim| run.refuse(claim, error));
+                }
                 let own = &own[rows];
                 run.settle(&Vec::from_iter(own.iter().flat_map(|(claim, _)| claim.rows())));
                 let tokens = Vec::from_iter(own.iter().filter_map(|(_, token)| *token));
                 if !tokens.is_empty() {
-                    let _run_has_ended = watcher.send(tokens);
+                    let _run_has_ended = watcher.send(Event::Settled(tokens));
                 }
-            });
+            };
+            let ack = match can_refuse {
+                true => Ack::Answers(Box::new(answer)),
+                false => Ack::rows(move |rows| answer(rows, None)),
+            };
             let row = self.run.ledgers[usize::from(self.ledger)].admit(count, ack, None);
             stage
                 .push(Rows::batch(rows.by_ref().take(count).collect(), self.ledger, input, row))

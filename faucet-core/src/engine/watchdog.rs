@@ -103,6 +103,8 @@ impl Timer {
             let (before, interval) = (Instant::now(), stalled_after / 10);
             sleep(interval).await;
             let wait = self.wait.lock().expect("no holder panics").clone();
+            let obstacle = self.monitor.obstacle().map(|cause| Wait::Reconnect(Some(cause)));
+            let wait = wait.map(|wait| obstacle.unwrap_or(wait));
             if self.monitor.take_progress() {
                 if waited >= stalled_after {
                     tracing::info!("{title}: making progress again");

@@ -81,7 +81,7 @@ struct Dedupe {
     /// Keeps a step with another key from taking these hashes for its own.
     salt: [u8; 32],
     /// The keys of records that are not settled yet, each with the repeats that wait for that.
-    in_flight: HashMap<u128, Vec<Claim>>,
+    in_flight: HashMap<u128, Vec<(Record, Claim)>>,
     seen: Seen,
     journal: Option<Journal>,
     clock: Clock,
@@ -109,7 +109,7 @@ impl StatefulTransform for Dedupe {
                 Err(error) => results.fail(record, claim, error),
                 Ok(hash) if self.seen.contains(hash) => results.filter(claim),
                 Ok(hash) => match self.in_flight.entry(hash) {
-                    Entry::Occupied(mut repeats) => repeats.get_mut().push(claim),
+                    Entry::Occupied(mut repeats) => repeats.get_mut().push((record, claim)),
                     Entry::Vacant(first) => {
                         first.insert(Vec::new());
                         results.pass_and_watch(record, claim, hash);
@@ -126,12 +126,18 @@ impl StatefulTransform for Dedupe {
         for sighting in &sightings {
             self.seen.insert(*sighting);
             let repeats = self.in_flight.remove(&sighting.hash()).unwrap_or_default();
-            repeats.into_iter().for_each(|claim| results.filter(claim));
+            repeats.into_iter().for_each(|(_, claim)| results.filter(claim));
         }
         match &mut self.journal {
             Some(journal) => journal.append(sightings, &self.seen).await,
             None => Ok(()),
         }
+    }
+
+    /// The key stays unseen, and the first of its repeats takes the record's place.
+    async fn refused(&mut self, hash: u128, results: &mut Results) -> Result<()> {
+        let repeats = self.in_flight.remove(&hash).unwrap_or_default();
+        self.apply(repeats, results).await
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
