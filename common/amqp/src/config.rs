@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use faucet_common_http::BrokerLogin;
 use faucet_common_net::{Auth, Scheme, Server, Tls, Urls};
 use faucet_core::policy::{Retry, Seconds};
 use faucet_core::{Check, Error, Result};
@@ -86,6 +87,7 @@ impl ConnectionConfig {
             check.error("host", "this looks like a URL; give it as url");
         }
         check.positive("connect_timeout_secs", self.connect_timeout_secs);
+        BrokerLogin::check(&self.auth, check);
         match self.targets() {
             Ok(targets) => self.check_targets(&targets, check),
             Err(problem) => check.error("url", problem),
@@ -129,7 +131,7 @@ impl ConnectionConfig {
         let mut config = self.clone();
         config.connection_name.get_or_insert_with(|| format!("faucet {name}"));
         let turns = (0..self.targets().map_err(Error::config)?.len()).collect();
-        Ok(Dialer { config, turns })
+        Ok(Dialer { login: BrokerLogin::new(&config.auth)?, config, turns })
     }
 
     fn targets(&self) -> Result<Vec<Target>, String> {
@@ -178,6 +180,7 @@ pub(crate) struct Target {
 #[derive(Debug, Clone)]
 pub struct Dialer {
     config: ConnectionConfig,
+    login: BrokerLogin,
     /// The indexes of the servers, in the order in which to try them next.
     turns: Vec<usize>,
 }
@@ -185,8 +188,7 @@ pub struct Dialer {
 impl Dialer {
     /// A dialer for each of its servers alone.
     pub(crate) fn split(self) -> impl Iterator<Item = Self> {
-        let Self { config, turns } = self;
-        turns.into_iter().map(move |turn| Self { config: config.clone(), turns: vec![turn] })
+        self.turns.clone().into_iter().map(move |turn| Self { turns: vec![turn], ..self.clone() })
     }
 
     /// The connection at the start of a run, with `connect_retries`.
@@ -233,7 +235,9 @@ impl Dialer {
                 Some(own) => (own, "the URL's connection_timeout"),
                 None => (share, "connect_timeout_secs"),
             };
-            match timeout(each, handshake::open(target, &config, refusal_may_pass)).await {
+            match timeout(each, handshake::open(target, &config, &self.login, refusal_may_pass))
+                .await
+            {
                 Ok(Err(error)) if error.is_connection() => failures.push(error.to_string()),
                 Ok(result) => return result,
                 Err(_) => failures.push(format!(

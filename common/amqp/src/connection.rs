@@ -15,6 +15,7 @@ use tokio::io::AsyncWrite;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
+use crate::renewal::Renewer;
 use crate::wire::{
     Decoder, HEARTBEAT, Incoming, Malformed, Reason, Refusal, Reply, Request, put_body,
 };
@@ -59,6 +60,7 @@ pub struct Connection {
     caught_up: bool,
     heard_at: Instant,
     wrote_at: Instant,
+    pub(crate) renewer: Option<Renewer>,
     pub(crate) heartbeat: Option<Duration>,
     pub(crate) channel_max: u16,
     pub(crate) frame_max: usize,
@@ -82,6 +84,7 @@ impl Connection {
             caught_up: true,
             heard_at: now,
             wrote_at: now,
+            renewer: None,
             heartbeat: None,
             channel_max: 0,
             frame_max: usize::MAX,
@@ -238,18 +241,34 @@ impl Connection {
     }
 
     fn decode(&mut self) -> Result<Option<(u16, Incoming)>> {
-        self.decoder.decode(&mut self.input).map_err(|Malformed(cause)| {
-            Error::fatal(format!(
-                "cannot read what {} sent: {cause}; check the port, and whether it needs TLS",
-                self.server
-            ))
-        })
+        loop {
+            let next = self.decoder.decode(&mut self.input).map_err(|Malformed(cause)| {
+                Error::fatal(format!(
+                    "cannot read what {} sent: {cause}; check the port, and whether it needs TLS",
+                    self.server
+                ))
+            });
+            match (&mut self.renewer, &next) {
+                (Some(renewer), Ok(Some((0, Incoming::Reply(Reply::SECRET_UPDATED))))) => {
+                    renewer.accepted()
+                }
+                _ => return next,
+            }
+        }
     }
 
     /// Answers a close only now, as the owner learns of it: a frame sent on a channel after that
     /// answer would cost the whole connection.
     fn hand_over(&mut self, channel: u16, incoming: Incoming) -> Result<Incoming> {
         match &incoming {
+            Incoming::Reply(Reply::ChannelClosed(refusal) | Reply::ConnectionClosed(refusal))
+                if self.renewer.as_ref().is_some_and(Renewer::has_lapsed) =>
+            {
+                return Err(Error::connection(format!(
+                    "the OAuth 2 token expired before {} took the next: {refusal}",
+                    self.server
+                )));
+            }
             Incoming::Reply(Reply::ChannelClosed(refusal)) => {
                 self.refused_for = Some(refusal.reason);
                 self.send(channel, Request::CloseChannelOk)?
@@ -286,7 +305,7 @@ impl Connection {
                 .map(|timeout| (self.wrote_at + timeout / 2, self.heard_at + timeout * 2));
             let due = timers.map(|(beat, dead)| if self.reading { beat.min(dead) } else { beat });
             let mut alarm = pin!(due.map(sleep_until));
-            let moved = poll_fn(|context| match self.poll_socket(context) {
+            let moved = poll_fn(|context| match self.poll_io(context) {
                 Poll::Pending => alarm
                     .as_mut()
                     .as_pin_mut()
@@ -294,7 +313,7 @@ impl Connection {
                 moved => moved.map(Some),
             });
             if let Some(moved) = moved.await {
-                return moved.map_err(|error| broken(&self.server, &error));
+                return moved;
             }
             let now = Instant::now();
             if timers.is_some_and(|(_, dead)| self.reading && now >= dead) {
@@ -305,6 +324,15 @@ impl Connection {
             }
             self.wrote_at = now;
         }
+    }
+
+    fn poll_io(&mut self, context: &mut Context<'_>) -> Poll<Result<bool>> {
+        while let Some(renewer) = &mut self.renewer
+            && let Poll::Ready(token) = renewer.poll_next(context)
+        {
+            self.send(0, Request::UpdateSecret { secret: token?.expose() })?;
+        }
+        self.poll_socket(context).map_err(|error| broken(&self.server, &error))
     }
 
     fn poll_socket(&mut self, context: &mut Context<'_>) -> Poll<io::Result<bool>> {

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
+use faucet_common_http::BrokerLogin;
 use faucet_common_net::{Login, Server};
 use faucet_core::json::Json;
 use faucet_core::record::{Header, Table};
 use faucet_core::{Error, Result};
 
 use crate::config::Target;
+use crate::renewal::Renewer;
 use crate::wire::{Incoming, PROTOCOL_HEADER, Reason, Refusal, Reply, Request, put_fields};
 use crate::{Connection, ConnectionConfig};
 
@@ -37,7 +39,12 @@ impl Mechanism {
     }
 
     fn response(self, login: &Login) -> BytesMut {
-        let (Self::AmqPlain, Login::Plain { username, password }) = (self, login) else {
+        let (
+            Self::AmqPlain,
+            Login::Plain { username, password }
+            | Login::Token { client_id: username, token: password },
+        ) = (self, login)
+        else {
             return login.response().expose().into();
         };
         let fields = [("LOGIN", username.as_str()), ("PASSWORD", password.expose())];
@@ -51,11 +58,12 @@ impl Mechanism {
 pub async fn open(
     target: &Target,
     config: &ConnectionConfig,
+    login: &BrokerLogin,
     refusal_may_pass: bool,
 ) -> Result<Connection> {
     let Target { server, query, .. } = target;
+    let (login, renewal) = login.current(server).await?;
     let mut connection = Connection::new(server.connect(&target.tls).await?, server.clone());
-    let login = config.auth.login(server);
     let refused = login.refused(server, refusal_may_pass);
     connection.send_frames(PROTOCOL_HEADER);
     let greeting = reply(&mut connection, &refused).await.map_err(|error| {
@@ -110,6 +118,7 @@ pub async fn open(
 
     connection.send(0, Request::OpenConnection { vhost: &server.vhost })?;
     reply(&mut connection, &refused).await?;
+    connection.renewer = renewal.map(Renewer::start);
     Ok(connection)
 }
 

@@ -8,6 +8,7 @@ mod connection;
 mod examine;
 mod handshake;
 mod query;
+mod renewal;
 mod topology;
 pub mod wire;
 

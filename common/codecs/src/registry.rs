@@ -2,27 +2,17 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use faucet_common_net::{Server, Tls};
+use faucet_common_http::header::{ACCEPT, CONTENT_TYPE};
+use faucet_common_http::{Client, HeaderValue, Method, StatusCode, encode};
+use faucet_common_net::Tls;
 use faucet_core::{Error, Result, Secret};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
-use hyper::{Method, Request, StatusCode};
-use hyper_util::rt::TokioIo;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
-use url::Url;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const MAX_REPLY_BYTES: usize = 1 << 20;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 pub struct Registry {
-    server: Server,
-    path: String,
-    tls: Tls,
-    authorization: Option<Secret>,
+    client: Client,
 }
 
 #[derive(Deserialize)]
@@ -36,51 +26,34 @@ struct Answer {
 impl Registry {
     /// An error never quotes the URL.
     pub fn new(url: &Secret, user_info: Option<&Secret>, tls: &Tls) -> Result<Self, String> {
-        let fits = |url: &Url| {
-            ["http", "https"].contains(&url.scheme())
-                && url.query().or(url.fragment()).is_none()
-                && !url.path().contains(['@', ','])
-        };
-        let url = Url::parse(url.expose()).ok().filter(fits).ok_or(
-            "expected one URL, http(s)://user:password@host:port; in a password write / as %2F, # as %23 and ? as %3F",
-        )?;
-        let in_url = url.password().map(|password| {
-            percent_decode_str(&format!("{}:{password}", url.username())).collect::<Vec<u8>>()
-        });
-        let login = match (in_url, user_info) {
-            (Some(_), Some(_)) => {
+        let mut client = Client::new(url.expose(), tls)?;
+        if client.target().contains(['?', ',']) {
+            return Err("expected one URL, with no query".into());
+        }
+        if let Some(login) = user_info.map(Secret::expose) {
+            if client.login().is_some() {
                 return Err(
                     "it holds a login, and so does schema_registry_user_info; keep one".into()
                 );
             }
-            (in_url, given) => in_url.or_else(|| given.map(|given| given.expose().into())),
-        };
+            let (username, password) = login.split_once(':').unwrap_or((login, ""));
+            client = client.with_basic(username, password);
+        }
+        let media = HeaderValue::from_static(MEDIA_TYPE);
         Ok(Self {
-            server: Server {
-                host: url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
-                port: url.port_or_known_default().unwrap_or_default(),
-                tls: tls.enabled || url.scheme() == "https",
-                vhost: String::new(),
-                user: None,
-            },
-            path: url.path().trim_end_matches('/').to_owned(),
-            tls: tls.clone(),
-            authorization: login
-                .map(|login| Secret::new(format!("Basic {}", BASE64_STANDARD.encode(login)))),
+            client: client.with_header(CONTENT_TYPE, media.clone()).with_header(ACCEPT, media),
         })
     }
 
     pub fn uses_tls(&self) -> bool {
-        self.server.tls
+        self.client.server().tls
     }
 
     /// Connects, and asks nothing.
     pub async fn reach(&self, timeout: Duration) -> Result<String> {
-        let connected = tokio::time::timeout(timeout, self.server.connect(&self.tls)).await;
-        connected
-            .unwrap_or_else(|_| Err(self.lost()))
-            .map_err(|error| error.at("schema registry"))?;
-        Ok(format!("the schema registry at {} takes connections", self.server))
+        let client = self.client.clone().with_timeout(timeout);
+        client.reach().await.map_err(|error| error.at("schema registry"))?;
+        Ok(format!("the schema registry at {client} takes connections"))
     }
 
     /// The id of the Avro schema with this text, which it registers under `subject` if need be.
@@ -135,7 +108,7 @@ impl Registry {
             401 | 403 => "it refused the login; check the user, the password and their rights",
             _ => problem,
         };
-        Error::fatal(format!("cannot {task} at {} ({status}): {problem}", self.server))
+        Error::fatal(format!("cannot {task} at {} ({status}): {problem}", self.client))
     }
 
     /// Posts `body`, or with none gets. An answer that may be another next time is an outage.
@@ -145,52 +118,21 @@ impl Registry {
         body: Option<String>,
         timeout: Duration,
     ) -> Result<(StatusCode, Option<Answer>)> {
-        let reply = tokio::time::timeout(timeout, self.exchange(path, body)).await;
-        let reply = reply.unwrap_or_else(|_| Err(self.lost()));
-        let (status, body) = reply.map_err(|error| error.at("schema registry"))?;
+        let client = self.client.clone().with_timeout(timeout);
+        let request =
+            client.request(if body.is_some() { Method::POST } else { Method::GET }, path)?;
+        let reply = client.send(request.map(|_| body.unwrap_or_default().into()), MAX_REPLY_BYTES);
+        let reply = reply.await.map_err(|error| error.at("schema registry"))?;
+        let status = reply.status();
         if matches!(status.as_u16(), 408 | 429 | 500..) {
-            let server = &self.server;
             return Err(Error::connection(format!(
-                "the schema registry at {server} answered {status}"
+                "the schema registry at {client} answered {status}"
             )));
         }
-        Ok((status, serde_json::from_slice(&body).ok()))
-    }
-
-    async fn exchange(&self, path: &str, body: Option<String>) -> Result<(StatusCode, Bytes)> {
-        let mut request = Request::builder()
-            .method(if body.is_some() { Method::POST } else { Method::GET })
-            .uri(format!("{}{path}", self.path))
-            .header(HOST, self.server.to_string())
-            .header(CONTENT_TYPE, MEDIA_TYPE)
-            .header(ACCEPT, MEDIA_TYPE);
-        if let Some(authorization) = &self.authorization {
-            request = request.header(AUTHORIZATION, authorization.expose());
-        }
-        let request = request.body(Full::new(Bytes::from(body.unwrap_or_default())));
-        let request =
-            request.map_err(|_| Error::config("schema_registry_url is not a usable URL"))?;
-        let transport = TokioIo::new(self.server.connect(&self.tls).await?);
-        let exchange = async {
-            let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(transport).await.ok()?;
-            // It ends when the sender and the reply are dropped.
-            tokio::spawn(connection);
-            let (head, body) = sender.send_request(request).await.ok()?.into_parts();
-            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.ok()?;
-            Some((head.status, body.to_bytes()))
-        };
-        exchange.await.ok_or_else(|| self.lost())
-    }
-
-    fn lost(&self) -> Error {
-        Error::connection(format!(
-            "{} gave no whole HTTP answer; check schema_registry_url, and whether it needs https",
-            self.server
-        ))
+        Ok((status, serde_json::from_slice(reply.body()).ok()))
     }
 }
 
 fn versions(subject: &str) -> String {
-    format!("/subjects/{}/versions", utf8_percent_encode(subject, ESCAPED))
+    format!("/subjects/{}/versions", encode(subject))
 }

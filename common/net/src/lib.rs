@@ -5,7 +5,7 @@ mod server;
 mod tls;
 mod transport;
 
-pub use login::{Auth, Login};
+pub use login::{Auth, Login, OAuth2};
 pub use server::{Scheme, Server, Urls};
-pub use tls::{ServerName, Tls};
+pub use tls::{ServerName, ServerTls, Tls};
 pub use transport::{Transport, broken};

@@ -16,11 +16,32 @@ pub enum Auth {
     Plain { username: String, password: Secret },
     /// The name in the TLS client certificate.
     External,
+    /// Tokens from an issuer, for client credentials. They are renewed with no reconnect.
+    #[serde(rename = "oauth2")]
+    OAuth2(Box<OAuth2>),
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+pub struct OAuth2 {
+    /// The issuer's token endpoint.
+    pub token_url: Secret,
+    /// The client's name at the issuer.
+    pub client_id: String,
+    /// The client's password. A `${file:…}` is read anew for each token.
+    pub client_secret: Secret,
+    /// The scopes to ask for, with spaces between them.
+    pub scope: Option<String>,
+    /// The audience to ask for, where the issuer needs one.
+    pub audience: Option<String>,
+    /// Certificates for the issuer.
+    #[serde(default)]
+    pub tls: Tls,
 }
 
 #[derive(Debug, Clone)]
 pub enum Login {
     Plain { username: String, password: Secret },
+    Token { client_id: String, token: Secret },
     External,
 }
 
@@ -48,15 +69,16 @@ impl Auth {
         }
     }
 
-    /// The login as it is now, with a password's file read anew.
-    pub fn login(&self, server: &Server) -> Login {
+    /// The login as it is now, with a password's file read anew. `None` if it must come from an issuer.
+    pub fn login(&self, server: &Server) -> Option<Login> {
         let guest = || ("guest".to_owned(), Secret::new("guest"));
         let (username, password) = match self {
-            Self::External => return Login::External,
+            Self::External => return Some(Login::External),
+            Self::OAuth2(_) => return None,
             Self::Plain { username, password } => (username.clone(), password.current()),
             Self::None => server.user.clone().unwrap_or_else(guest),
         };
-        Login::Plain { username, password }
+        Some(Login::Plain { username, password })
     }
 }
 
@@ -64,7 +86,7 @@ impl Login {
     /// The SASL mechanism's name.
     pub fn mechanism(&self) -> &'static str {
         match self {
-            Self::Plain { .. } => "PLAIN",
+            Self::Plain { .. } | Self::Token { .. } => "PLAIN",
             Self::External => "EXTERNAL",
         }
     }
@@ -72,7 +94,8 @@ impl Login {
     /// The SASL response.
     pub fn response(&self) -> Secret {
         match self {
-            Self::Plain { username, password } => {
+            Self::Plain { username, password }
+            | Self::Token { client_id: username, token: password } => {
                 Secret::new(format!("\0{username}\0{}", password.expose()))
             }
             Self::External => Secret::new(""),
@@ -88,6 +111,9 @@ impl Login {
                     "{server} refused the login of user {username:?}; check the user name and password"
                 )
             }
+            Self::Token { client_id, .. } => format!(
+                "{server} refused the OAuth 2 token of client {client_id:?}; check its audience and scope, and the broker's auth_oauth2 settings"
+            ),
             Self::External => format!(
                 "{server} refused the login by client certificate; its name must be a user on the broker"
             ),

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use faucet_core::{Check, Error, Result};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -53,15 +54,10 @@ impl Tls {
             Some(path) => certificates("ca_cert_path", path)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds with just a C compiler"
-        )]
-        let builder =
-            ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-                .with_safe_default_protocol_versions()
-                .expect("ring supports the default versions")
-                .with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions")
+            .with_root_certificates(roots);
         let (Some(chain), Some(key)) = (&self.client_cert_path, &self.client_key_path) else {
             return Ok(builder.with_no_client_auth());
         };
@@ -78,6 +74,43 @@ impl Tls {
             },
         )
     }
+}
+
+/// The certificate that a listener shows.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+pub struct ServerTls {
+    /// PEM file of the certificate chain.
+    pub cert_path: PathBuf,
+    /// PEM file of its private key.
+    pub key_path: PathBuf,
+}
+
+impl ServerTls {
+    pub fn server_config(&self) -> Result<ServerConfig> {
+        let Self { cert_path, key_path } = self;
+        let private = PrivateKeyDer::from_pem_file(key_path)
+            .map_err(|error| unreadable("key_path", key_path, "unencrypted private key", error))?;
+        ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions")
+            .with_no_client_auth()
+            .with_single_cert(certificates("cert_path", cert_path)?, private)
+            .map_err(|_| {
+                Error::fatal(format!(
+                    "tls.key_path: {} is not a usable key for the certificate {}",
+                    key_path.display(),
+                    cert_path.display()
+                ))
+            })
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with just a C compiler"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use faucet_core::{Error, Result};
-use rustls::{AlertDescription, CertificateError, pki_types};
+use rustls::{AlertDescription, CertificateError, ClientConfig, pki_types};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -20,6 +20,21 @@ impl Server {
     /// Connects with no deadline of its own.
     pub async fn connect(&self, tls: &Tls) -> Result<Box<dyn Transport>> {
         let config = self.tls.then(|| tls.client_config()).transpose()?;
+        let enable_sni = tls.server_name != ServerName::Unsent;
+        let config = config.map(|mut config| {
+            config.enable_sni = enable_sni;
+            Arc::new(config)
+        });
+        let name = if let ServerName::Other(name) = &tls.server_name { name } else { &self.host };
+        self.connect_with(config, name).await
+    }
+
+    /// The same with TLS settings that are read already, and the name that they must find.
+    pub async fn connect_with(
+        &self,
+        config: Option<Arc<ClientConfig>>,
+        name: &str,
+    ) -> Result<Box<dyn Transport>> {
         let unreachable = |error: io::Error| {
             Error::connection(format!(
                 "cannot reach {self}: {}; check the address, and that the server is running",
@@ -28,13 +43,11 @@ impl Server {
         };
         let socket = TcpStream::connect((&*self.host, self.port)).await.map_err(unreachable)?;
         socket.set_nodelay(true).map_err(unreachable)?;
-        let Some(mut config) = config else { return Ok(Box::new(socket)) };
-        config.enable_sni = tls.server_name != ServerName::Unsent;
-        let name = if let ServerName::Other(name) = &tls.server_name { name } else { &self.host };
-        let name = pki_types::ServerName::try_from(name.clone()).map_err(|_| {
+        let Some(config) = config else { return Ok(Box::new(socket)) };
+        let name = pki_types::ServerName::try_from(name.to_owned()).map_err(|_| {
             Error::config(format!("{name:?} is not a host name that TLS can verify"))
         })?;
-        let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await;
+        let stream = TlsConnector::from(config).connect(name, socket).await;
         Ok(Box::new(stream.map_err(|error| broken(self, &error))?))
     }
 }

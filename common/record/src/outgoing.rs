@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::codec::{self, AvroSchema, Compression, Marks, ProtobufSchema, Relabel, Schema, Style};
+use crate::codec::{
+    self, AvroSchema, Compression, Labels, Marks, ProtobufSchema, Relabel, Schema, Style,
+};
 use crate::json::Json;
 use crate::record::{Decoded, Header, Message, Origin, Properties, Table, Text, ValueFormat, View};
 use crate::template::ValueTemplate;
@@ -120,6 +123,14 @@ impl<'a> Body<'a> {
             if style.format == ValueFormat::Msgpack { ValueFormat::Json } else { style.format };
         let plain = Style { format, marks: Marks::default(), ..style };
         codec::write_back(view.json()?, plain, None, None)
+    }
+
+    /// The `Content-Type` and `Content-Encoding` that say what it is, as far as they are known.
+    pub fn http_labels(&self, view: &View<'_>) -> Result<[Option<Bytes>; 2], RowError> {
+        let Some(relabel) = self.relabel else { return Ok(Labels::of(view.message()?).for_http()) };
+        let mut message = Relabel::labels_alone(view.message()?);
+        relabel.apply(&mut message);
+        Ok(Labels::of(Some(&message)).for_http())
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use faucet_common_http::BrokerLogin;
 use faucet_common_net::Server;
 use faucet_core::{Error, Result};
 
@@ -13,6 +14,7 @@ const REDIALS: usize = 40;
 
 pub struct Cluster {
     endpoint: Endpoint,
+    login: BrokerLogin,
     has_logged_in: AtomicBool,
     /// How connections are shown on the broker.
     name: String,
@@ -23,6 +25,7 @@ impl Cluster {
         endpoint.servers().map_err(Error::config)?;
         Ok(Self {
             endpoint: endpoint.clone(),
+            login: BrokerLogin::new(&endpoint.auth)?,
             has_logged_in: false.into(),
             name: format!("faucet {node_name}"),
         })
@@ -37,8 +40,7 @@ impl Cluster {
         let Endpoint { url, auth, tls, .. } = &self.endpoint;
         let refusal_may_pass = self.has_logged_in.load(Relaxed) && auth.can_rotate(url.as_ref());
         let opened =
-            Connection::open(server, tls, &auth.login(server), refusal_may_pass, &self.name)
-                .await?;
+            Connection::open(server, tls, &self.login, refusal_may_pass, &self.name).await?;
         self.has_logged_in.store(true, Relaxed);
         Ok(opened)
     }

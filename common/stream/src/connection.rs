@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use faucet_common_net::{Login, Server, Tls, broken};
+use faucet_common_http::{BrokerLogin, Renewal};
+use faucet_common_net::{Server, Tls, broken};
 use faucet_core::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
@@ -94,14 +95,15 @@ impl Connection {
     pub(crate) async fn open(
         server: &Server,
         tls: &Tls,
-        login: &Login,
+        login: &BrokerLogin,
         refusal_may_pass: bool,
         name: &str,
     ) -> Result<(Self, Events)> {
+        let (login, renewal) = login.current(server).await?;
         let greet = async {
             let transport = server.connect(tls).await?;
             let mut handshake = Handshake { server, transport, buffer: BytesMut::new() };
-            Ok((handshake.run(login, refusal_may_pass, name).await?, handshake))
+            Ok((handshake.run(&login, refusal_may_pass, name).await?, handshake))
         };
         let silent = |_| Err(silent(server, CONNECT_TIMEOUT));
         let (peer, Handshake { transport, buffer, .. }) =
@@ -111,12 +113,13 @@ impl Connection {
         let shared = Arc::new(Shared { peer, correlation: AtomicU32::new(1), waiting });
         let (outbox, frames) = mpsc::unbounded_channel();
         let (events, receiver) = mpsc::unbounded_channel();
-        let own = Arc::clone(&shared);
+        let (own, logins) = (Arc::clone(&shared), outbox.clone());
         let task = tokio::spawn(async move {
             let (input, output) = tokio::io::split(transport);
             let Err(cause) = tokio::select! {
                 ended = own.read(input, buffer, &events) => ended,
                 ended = own.write(output, frames) => ended,
+                ended = stay_logged_in(renewal, logins) => ended,
             };
             *own.waiting() = Err(cause);
         });
@@ -157,6 +160,22 @@ impl Connection {
 
     pub(crate) fn malformed(&self, cause: Malformed) -> Error {
         self.shared.malformed(cause)
+    }
+}
+
+/// Logs in again with each new token. A broker that refuses one closes the connection, so no
+/// response is awaited.
+async fn stay_logged_in(
+    renewal: Option<Renewal>,
+    outbox: mpsc::UnboundedSender<Bytes>,
+) -> Result<Infallible> {
+    let Some(mut renewal) = renewal else { return std::future::pending().await };
+    loop {
+        renewal.renew().await?;
+        let login = renewal.login();
+        let (mechanism, secret) = (login.mechanism(), login.response());
+        let response = secret.expose().as_bytes();
+        let _ = outbox.send(Request::SaslAuthenticate { mechanism, response }.encode(0));
     }
 }
 

@@ -1,5 +1,6 @@
 //! The keys that the source and the sink share.
 
+use faucet_common_http::BrokerLogin;
 use faucet_common_net::{Auth, Scheme, Server, Tls, Urls};
 use faucet_core::{Check, Secret};
 use schemars::JsonSchema;
@@ -56,6 +57,7 @@ impl Endpoint {
             Ok(servers) => self.tls.check(servers.iter().all(|server| server.tls), check),
             Err(problem) => check.error("url", problem),
         }
+        BrokerLogin::check(&self.auth, check);
         self.auth.check(&self.servers().unwrap_or_default(), &self.tls, check);
     }
 

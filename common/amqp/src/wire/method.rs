@@ -11,7 +11,7 @@ use super::{Malformed, Oversize, long_string, put_long_string, put_short_string,
 /// A method's class and its number in that class.
 type Id = (u16, u16);
 
-/// It has no `Debug`, because one of them holds the password.
+/// It has no `Debug`, because some of them hold the password.
 #[derive(Clone, Copy)]
 pub enum Request<'a> {
     StartOk {
@@ -26,6 +26,10 @@ pub enum Request<'a> {
     },
     OpenConnection {
         vhost: &'a str,
+    },
+    /// Replaces the password, such as a token that will expire.
+    UpdateSecret {
+        secret: &'a str,
     },
     CloseConnection,
     CloseConnectionOk,
@@ -149,6 +153,9 @@ impl Request<'_> {
             }
             Self::OpenConnection { vhost } => {
                 then((10, 40), &[Short("vhost", vhost), NO_TEXT, bits(&[])])
+            }
+            Self::UpdateSecret { secret } => {
+                then((10, 70), &[Long(secret.as_bytes()), Short("reason", "renewal")])
             }
             Self::CloseConnection => then((10, 50), &GOODBYE),
             Self::CloseConnectionOk => then((10, 51), &[]),
@@ -283,6 +290,9 @@ pub struct Route {
 impl Reply {
     /// The answer to [`Request::CloseChannel`].
     pub const CHANNEL_CLOSED: Self = Self::Done((20, 41));
+
+    /// The answer to [`Request::UpdateSecret`].
+    pub const SECRET_UPDATED: Self = Self::Done((10, 71));
 
     pub(super) fn decode(mut input: Bytes) -> Result<Self, Malformed> {
         let input = &mut input;

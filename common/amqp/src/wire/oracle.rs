@@ -178,6 +178,7 @@ proptest! {
              method!(Connection connection TuneOk { channel_max: small, frame_max: medium, heartbeat: !small })),
             (Request::OpenConnection { vhost: &a }, method!(Connection connection Open { virtual_host: short(&a) })),
             (Request::CloseConnection, method!(Connection connection Close { reply_code: 200, ..Default::default() })),
+            (Request::UpdateSecret { secret: &a }, method!(Connection connection UpdateSecret { new_secret: a.as_bytes().into(), reason: short("renewal") })),
             (Request::CloseConnectionOk, method!(Connection connection CloseOk {})),
             (Request::OpenChannel, method!(Channel channel Open {})),
             (Request::CloseChannel, method!(Channel channel Close { reply_code: 200, ..Default::default() })),

@@ -1,5 +1,7 @@
 //! What a message says of its own body, and how that changes when the body is written anew.
 
+use bytes::Bytes;
+
 use super::charset::Charset;
 use super::{Compression, undecodable};
 use crate::RowError;
@@ -119,6 +121,25 @@ impl<'a> Labels<'a> {
 
     pub fn unknown_celery(self) -> Option<&'a [u8]> {
         self.celery.map(|name| &name[..]).filter(|name| look_up(&CELERY_NAMES, name).is_none())
+    }
+
+    /// As HTTP's `Content-Type` and `Content-Encoding`: a charset goes in the first, and only
+    /// compressions in the second.
+    pub fn for_http(self) -> [Option<Bytes>; 2] {
+        let has_charset =
+            || self.type_parts().any(|part| same(&part[..part.len().min(7)], "charset"));
+        let charset =
+            self.tokens().find(|name| Charset::named(name).is_some_and(|it| !it.is_utf8()));
+        let content_type = match (self.content_type, charset.filter(|_| !has_charset())) {
+            (own, None) => own.map(|own| own.0.clone()),
+            (own, Some(charset)) => {
+                let own = own.map_or(&b"text/plain"[..], |own| own);
+                Some([own, b"; charset=", charset].concat().into())
+            }
+        };
+        let known = self.compressions().map(|compression| compression.name().as_bytes());
+        let codings = Vec::from_iter(known.chain(self.tokens().filter(|name| same(name, "br"))));
+        [content_type, (!codings.is_empty()).then(|| codings.join(&b", "[..]).into())]
     }
 
     /// The `content_encoding` once the body has only this compression.
