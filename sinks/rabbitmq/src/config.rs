@@ -50,9 +50,14 @@ pub struct RabbitmqSink {
     pub publish_timeout_secs: Seconds,
     /// Durable queues to create first.
     pub declare_queues: Vec<DeclaredQueue>,
-    /// Publish a record's own `CC` and `BCC`. It is for `redrive`, which sets them itself.
+    /// Publish a record's own `CC` and `BCC`, and add no content type. It is for `redrive` and
+    /// `faucet queue`, which set them themselves.
     #[serde(skip)]
     pub keeps_copies: bool,
+    /// Publish to a record's own exchange, with its own delivery mode and `user_id`. It is for
+    /// `faucet queue`, which sets them itself.
+    #[serde(skip)]
+    pub verbatim: bool,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -91,6 +96,7 @@ impl Default for RabbitmqSink {
             publish_timeout_secs: Seconds::new(60),
             declare_queues: Vec::new(),
             keeps_copies: false,
+            verbatim: false,
         }
     }
 }
@@ -106,6 +112,11 @@ impl RabbitmqSink {
     /// The queue that every row goes to through the default exchange, if there is one.
     pub fn fixed_queue(&self) -> Option<&str> {
         self.routing_key.as_ref()?.as_fixed().filter(|_| self.exchange.as_fixed() == Some(""))
+    }
+
+    /// The exchange that every row goes to, if there is one.
+    pub(crate) fn fixed_exchange(&self) -> Option<&str> {
+        self.exchange.as_fixed().filter(|_| !self.verbatim)
     }
 
     /// Whichever of the three routing keys are set, each as a template.

@@ -65,8 +65,12 @@ impl Encoder {
 
     fn route<'a>(&'a self, view: &'a View<'_>) -> Result<(Cow<'a, str>, Cow<'a, [u8]>), RowError> {
         let about = |what: &'static str| move |error: RowError| error.at(format_args!("no {what}"));
-        let exchange =
-            self.config.exchange.render(view, ErrorKind::Route).map_err(about("exchange"))?;
+        let exchange = if self.config.verbatim {
+            let own = view.message()?.and_then(|message| message.exchange.as_ref()?.as_str());
+            own.unwrap_or_default().into()
+        } else {
+            self.config.exchange.render(view, ErrorKind::Route).map_err(about("exchange"))?
+        };
         let key = match &self.routing_key {
             Some(template) => {
                 match template.render(view, ErrorKind::Route).map_err(about("routing key"))? {
@@ -116,7 +120,17 @@ impl Encoder {
         let body = config.shape.body(view, config.compression)?;
         let mut message = config.shape.message(view, &body)?;
         message.properties.delivery_mode = Some(if config.persistent { 2 } else { 1 });
+        if config.verbatim
+            && let Some(source) = view.message()?
+        {
+            message.properties.delivery_mode = source.properties.delivery_mode;
+            message.properties.user_id.clone_from(&source.properties.user_id);
+        }
         if config.keeps_copies {
+            // An edit would give a message that had no content type one.
+            if view.message()?.is_some_and(|source| source.properties.content_type.is_none()) {
+                message.properties.content_type = None;
+            }
             for name in COPY_HEADERS {
                 if let Some(keys) = view.message()?.and_then(|source| source.header(name)) {
                     message.set_header(name.into(), keys.clone());
@@ -137,7 +151,7 @@ impl Encoder {
             let kind = if oversize.is_in_route() { ErrorKind::Route } else { ErrorKind::TooLarge };
             RowError::new(kind, oversize.to_string())
         })?;
-        let templated = config.exchange.as_fixed().is_none().then_some(exchange);
+        let templated = config.fixed_exchange().is_none().then_some(exchange);
         let mut risks = Risks::of(body.bytes.len(), templated, &message);
         // A body that is the whole record already tells rows with different copies apart.
         if self.bcc_varies

@@ -259,7 +259,7 @@ impl Publisher {
     }
 
     fn refused(&self, refusal: Refusal) -> Error {
-        match self.config.exchange.as_fixed().filter(|_| is_about_the_exchange(&refusal)) {
+        match self.config.fixed_exchange().filter(|_| is_about_the_exchange(&refusal)) {
             Some(exchange) => Failure::Refused(refusal)
                 .explain(&format!("publish to exchange {exchange:?}"), |code| {
                     (code == Refusal::NOT_FOUND).then(|| self.connection.no_exchange(exchange))

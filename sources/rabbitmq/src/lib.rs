@@ -23,6 +23,7 @@ use faucet_core::{
 };
 pub use label::PARKED_HEADER;
 use source::OpenSource;
+pub use survey::Channel as Survey;
 
 pub const DESCRIPTORS: &[Descriptor<dyn SourceConfig>] = &[Descriptor::source::<RabbitmqSource>(
     "rabbitmq",

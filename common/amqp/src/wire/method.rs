@@ -41,6 +41,23 @@ pub enum Request<'a> {
         name: &'a str,
         kind: Option<&'a str>,
     },
+    /// Declares a durable exchange with all its settings.
+    DefineExchange {
+        name: &'a str,
+        kind: &'a str,
+        auto_delete: bool,
+        internal: bool,
+        arguments: &'a Table,
+    },
+    DeleteExchange {
+        name: &'a str,
+    },
+    BindExchange {
+        destination: &'a str,
+        source: &'a str,
+        routing_key: &'a str,
+        arguments: &'a Table,
+    },
     /// Asks for a queue's depth, and creates nothing.
     InspectQueue {
         name: &'a str,
@@ -69,6 +86,11 @@ pub enum Request<'a> {
     },
     Cancel {
         tag: &'a str,
+    },
+    /// Takes one message, unacknowledged, with no consumer. It is answered by a delivery, or by
+    /// [`Reply::EMPTY`].
+    Get {
+        queue: &'a str,
     },
     Ack {
         tag: u64,
@@ -176,6 +198,30 @@ impl Request<'_> {
                     ],
                 )
             }
+            Self::DefineExchange { name, kind, auto_delete, internal, arguments } => then(
+                (40, 10),
+                &[
+                    RESERVED,
+                    exchange_name(name),
+                    Short("exchange kind", kind),
+                    bits(&[false, true, auto_delete, internal]),
+                    Fields(arguments),
+                ],
+            ),
+            Self::DeleteExchange { name } => {
+                then((40, 20), &[RESERVED, exchange_name(name), bits(&[])])
+            }
+            Self::BindExchange { destination, source, routing_key, arguments } => then(
+                (40, 30),
+                &[
+                    RESERVED,
+                    exchange_name(destination),
+                    exchange_name(source),
+                    Short("routing key", routing_key),
+                    bits(&[]),
+                    Fields(arguments),
+                ],
+            ),
             Self::InspectQueue { name } => {
                 then((50, 10), &[RESERVED, queue_name(name), bits(&[true]), Fields(&none)])
             }
@@ -214,6 +260,7 @@ impl Request<'_> {
                 ],
             ),
             Self::Cancel { tag } => then((60, 30), &[Short("consumer tag", tag), bits(&[])]),
+            Self::Get { queue } => then((60, 70), &[RESERVED, queue_name(queue), bits(&[])]),
             Self::Ack { tag, multiple } => then((60, 80), &[U64(tag), bits(&[multiple])]),
             Self::Requeue { tag } => then((60, 120), &[U64(tag), bits(&[true, true])]),
             Self::Reject { tag, requeue } => then((60, 90), &[U64(tag), bits(&[requeue])]),
@@ -290,6 +337,8 @@ pub struct Route {
 impl Reply {
     /// The answer to [`Request::CloseChannel`].
     pub const CHANNEL_CLOSED: Self = Self::Done((20, 41));
+    /// The answer to [`Request::Get`] when no message is ready.
+    pub const EMPTY: Self = Self::Done((60, 72));
 
     /// The answer to [`Request::UpdateSecret`].
     pub const SECRET_UPDATED: Self = Self::Done((10, 71));
@@ -334,6 +383,10 @@ impl Reply {
                 let (consumer, tag, redelivered) =
                     (short_string(input)?, input.try_get_u64()?, flag(input)?);
                 content(input, consumer, tag, redelivered)?
+            }
+            (60, 71) => {
+                let (tag, redelivered) = (input.try_get_u64()?, flag(input)?);
+                content(input, Text::default(), tag, redelivered)?
             }
             (60, method @ (80 | 120)) => Self::Confirm {
                 tag: input.try_get_u64()?,

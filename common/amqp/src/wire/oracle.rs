@@ -158,7 +158,8 @@ proptest! {
     fn delivery_and_return_are_read_alike((message, properties) in properties(), exchange in name(), key in name(), tag in 1..u64::MAX, redelivered: bool, body in body()) {
         let deliver = method!(Basic basic Deliver { consumer_tag: short("c"), delivery_tag: tag, redelivered, exchange: short(&exchange), routing_key: short(&key) });
         let back = method!(Basic basic Return { reply_code: 312, reply_text: short("NO_ROUTE"), exchange: short(&exchange), routing_key: short(&key) });
-        for (method, tag, redelivered) in [(deliver, tag, redelivered), (back, 0, false)] {
+        let got = method!(Basic basic GetOk { delivery_tag: tag, redelivered, exchange: short(&exchange), routing_key: short(&key), message_count: 7 });
+        for (method, tag, redelivered) in [(deliver, tag, redelivered), (got, tag, redelivered), (back, 0, false)] {
             let mut input = written(&content(method, properties.clone(), &body));
             let decoded = Decoder::default().decode(&mut input).unwrap();
             let Some((3, Incoming::Message { route, properties, body: got })) = decoded else { panic!("{decoded:?}") };
@@ -185,6 +186,12 @@ proptest! {
             (Request::CloseChannelOk, method!(Channel channel CloseOk {})),
             (Request::DeclareExchange { name: &a, kind: x.then_some(&b) },
              method!(Exchange exchange Declare { exchange: short(&a), kind: short(if x { &b } else { "direct" }), passive: !x, durable: true, ..Default::default() })),
+            (Request::DefineExchange { name: &a, kind: &b, auto_delete: x, internal: y, arguments: &table },
+             method!(Exchange exchange Declare { exchange: short(&a), kind: short(&b), durable: true, auto_delete: x, internal: y, arguments: fields.clone(), ..Default::default() })),
+            (Request::DeleteExchange { name: &a }, method!(Exchange exchange Delete { exchange: short(&a), ..Default::default() })),
+            (Request::BindExchange { destination: &a, source: &b, routing_key: &c, arguments: &table },
+             method!(Exchange exchange Bind { destination: short(&a), source: short(&b), routing_key: short(&c), nowait: false, arguments: fields.clone() })),
+            (Request::Get { queue: &a }, method!(Basic basic Get { queue: short(&a), no_ack: false })),
             (Request::InspectQueue { name: &a }, method!(Queue queue Declare { queue: short(&a), passive: true, ..Default::default() })),
             (Request::DeclareQueue { name: &a, durable: x, exclusive: y, auto_delete: z, arguments: &table },
              method!(Queue queue Declare { queue: short(&a), durable: x, exclusive: y, auto_delete: z, arguments: fields.clone(), ..Default::default() })),
@@ -222,6 +229,7 @@ proptest! {
             (method!(Channel channel CloseOk {}), Reply::CHANNEL_CLOSED),
             (method!(Queue queue DeclareOk { queue: short(&a), message_count: medium, consumer_count: !medium }), Reply::Queue { ready: medium, consumers: !medium }),
             (method!(Basic basic Cancel { consumer_tag: short(&a), nowait: true }), Reply::ConsumerLost),
+            (method!(Basic basic GetEmpty {}), Reply::EMPTY),
             (method!(Basic basic CancelOk { consumer_tag: short(&a) }), Reply::Cancelled),
             (method!(Basic basic Ack { delivery_tag: tag, multiple }), Reply::Confirm { tag, multiple, accepted: true }),
             (method!(Basic basic Nack { delivery_tag: tag, multiple, requeue: !multiple }), Reply::Confirm { tag, multiple, accepted: false }),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytes::{Buf, Bytes};
+use faucet_core::record::Header;
 
 use super::{Malformed, short_string};
 use crate::QueueType;
@@ -58,6 +59,22 @@ impl Refusal {
 
     pub fn is_missing(&self) -> bool {
         self.reason == Reason::Missing
+    }
+
+    /// The setting in which a declaration differs from what exists, and its value there. The value
+    /// is null if the setting is unset, or if long names have cut the text short.
+    pub fn difference(&self) -> Option<(&str, Header)> {
+        let (name, rest) = self.text.strip_prefix("inequivalent arg '")?.split_once('\'')?;
+        let value = || {
+            let current = rest.rsplit_once("but current is ")?.1.strip_suffix('\'')?;
+            let (value, kind) = match current.strip_prefix("the value '") {
+                Some(typed) => typed.rsplit_once("' of type '")?,
+                None => (current.strip_prefix('\'')?, ""),
+            };
+            let plain = || value.parse().map(Header::I64).or(value.parse().map(Header::Bool)).ok();
+            Some(plain().filter(|_| kind != "longstr").unwrap_or(Header::String(value.into())))
+        };
+        Some((name, value().unwrap_or(Header::Null)))
     }
 
     pub(super) fn decode(input: &mut Bytes) -> Result<Self, Malformed> {

@@ -35,6 +35,11 @@ pub struct JqConfig {
 }
 
 impl JqConfig {
+    /// The top-level fields that the program looks at, if it is certain to look at no other.
+    pub fn fields(&self) -> Option<Vec<String>> {
+        Program::compile(&self.program).ok()?.fields
+    }
+
     fn step(&self, check: &mut Check) -> Option<Program> {
         Program::compile(&self.program).map_err(|fault| check.error("program", fault)).ok()
     }
