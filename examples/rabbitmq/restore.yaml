@@ -1,4 +1,4 @@
-# Publishes the archive that backup.yaml wrote. With state, a rerun goes on where it stopped.
+# Publishes the archive that backup.sh wrote. With state, a rerun goes on where it stopped.
 version: 1
 name: restore
 pipeline:

@@ -12,6 +12,8 @@ mod list;
 mod man;
 mod preview;
 #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
+mod queue;
+#[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
 mod redrive;
 mod run;
 mod schema;
@@ -46,6 +48,10 @@ pub enum Command {
     /// Look at a pipeline's dead letters, or send them again
     #[command(subcommand)]
     Dlq(dlq::Dlq),
+    /// Look into a RabbitMQ queue, and copy, move, delete or migrate its messages
+    #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
+    #[command(subcommand)]
+    Queue(queue::QueueCommand),
     /// Send the messages in a broker's dead-letter queue back to where they died
     #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
     Redrive(redrive::Redrive),
@@ -79,6 +85,8 @@ impl Command {
             Self::Graph(command) => command.execute(registry),
             Self::Doctor(command) => command.execute(registry).await,
             Self::Dlq(command) => command.execute(registry).await,
+            #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
+            Self::Queue(command) => command.execute().await,
             #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
             Self::Redrive(command) => command.execute().await,
             Self::Import(command) => command.execute(),

@@ -1,4 +1,4 @@
-//! `dlq inspect`, `dlq replay`, `redrive` and `doctor`, in the real binary.
+//! `dlq inspect`, `dlq replay`, `queue`, `redrive` and `doctor`, in the real binary.
 
 mod closed_output;
 mod codecs;
@@ -8,6 +8,7 @@ mod inspect;
 mod large_letters;
 mod letters;
 mod permissions;
+mod queue;
 mod queues;
 mod redrive;
 mod replay;

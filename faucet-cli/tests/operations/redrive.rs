@@ -103,7 +103,7 @@ async fn order_holds_and_one_with_nowhere_to_go_stays() {
 #[tokio::test]
 async fn message_that_stays_remembers_its_key() {
     let (vhost, amqp, faucet) = broker().await;
-    amqp.declare_queue("dead", QueueKind::Classic).await;
+    amqp.declare_queue("dead", QueueKind::Quorum).await;
     amqp.bind("dead", "amq.direct", "eu").await;
     let death = json!({"x-death": [{"queue": "a", "routing-keys": ["eu"]}]});
     let properties = BasicProperties::default().with_delivery_mode(2).with_headers(table(&death));
@@ -113,8 +113,10 @@ async fn message_that_stays_remembers_its_key() {
         redrive(&faucet, &vhost, "dead", &[]).await.assert_exit(0, "2 left");
     }
     let mut labelled = death;
-    labelled["x-faucet-arrival"] = json!({"exchange": "amq.direct", "routing_key": "eu"});
-    assert_eq!(amqp.take("dead", 1).await[0].properties.headers(), &Some(table(&labelled)));
+    labelled["x-faucet-arrival"] = json!({"exchange": "amq.direct"});
+    let stayed = amqp.take("dead", 1).await.remove(0);
+    assert_eq!(stayed.routing_key.as_str(), "eu");
+    assert_eq!(stayed.properties.headers(), &Some(table(&labelled)));
 
     amqp.declare_queue("a", QueueKind::Classic).await;
     redrive(&faucet, &vhost, "dead", &[]).await.assert_success();

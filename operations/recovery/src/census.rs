@@ -66,6 +66,11 @@ impl Census {
         Ok(std::mem::take(&mut lock(&census)))
     }
 
+    /// Whether it met lines or messages that are not dead letters.
+    pub fn has_others(&self) -> bool {
+        self.others > 0
+    }
+
     fn count(&mut self, letter: &Envelope) {
         self.letters += 1;
         self.oldest_ts_ms = self.oldest_ts_ms.into_iter().chain([letter.ts_ms]).min();

@@ -1,9 +1,9 @@
-//! Takes failed rows out of the file or queue that holds them: `dlq inspect`, `dlq replay` and
-//! `redrive`. Each builds an ordinary pipeline, and the caller runs it.
+//! Takes failed rows out of the file or queue that holds them: `dlq inspect` and `dlq replay`, which
+//! build an ordinary pipeline for the caller to run, and in `queue` the tools for any queue.
 
 mod census;
 #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
-mod redrive;
+pub mod queue;
 mod replay;
 mod run;
 mod store;
@@ -11,8 +11,6 @@ mod store;
 use std::sync::{Mutex, MutexGuard};
 
 pub use census::Census;
-#[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
-pub use redrive::Redrive;
 pub use replay::{Choice, Replay};
 pub use store::{Look, Store};
 

@@ -166,6 +166,12 @@ impl Bench {
         Ok(binaries.into_iter().filter_map(contender).collect())
     }
 
+    /// faucet with a command line of its own.
+    pub fn faucet(&self, name: &str, arguments: &[&str]) -> Contender {
+        let arguments = arguments.iter().map(OsString::from);
+        self.program(name, [self.faucet.clone().into_os_string()].into_iter().chain(arguments))
+    }
+
     /// The program in `examples/library`, which uses the crates with no CLI and no pipeline file.
     pub fn library(&self) -> Result<PathBuf> {
         match &self.options.library {

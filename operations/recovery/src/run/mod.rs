@@ -1,4 +1,4 @@
-//! Runs the engine over a store of failed rows, for `dlq replay` and `redrive`.
+//! Runs the engine over a store of failed rows, for `dlq replay`.
 //!
 //! The store is both the run's source and its DLQ. So a row leaves it only once it is delivered,
 //! or is back in it: as it was if a [`Sorter`] passed it over, or anew if it failed again.

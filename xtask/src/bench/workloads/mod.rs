@@ -7,6 +7,7 @@ mod files;
 mod kafka;
 mod latency;
 mod publish;
+mod queue_tools;
 mod queues;
 mod relay;
 mod startup;
@@ -66,6 +67,7 @@ const ALL: &[Workload] = &[
     workload!("w8-postgres", tables::into_postgres, "File and queue to Postgres"),
     workload!("w9", codecs::each, "Each codec: decode, set a field, encode", "avro", "protobuf"),
     workload!("w15", distance::run, "W1, W2, W4 and W5 over 40 ms of round trip"),
+    workload!("w10", queue_tools::search_and_move, "queue search and move, against W3 and W2"),
     workload!("latency", latency::run, "Queue to queue at 1,000 messages a second"),
     workload!("backlog", relay::backlog, "Peak memory on a backlog of 1 MiB messages"),
     workload!("startup", startup::run, "validate, and a run of ten rows"),
