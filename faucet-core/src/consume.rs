@@ -19,9 +19,11 @@ pub struct Bounds {
     /// Whether to run until stopped, or to end.
     pub mode: Mode,
     /// End after this many messages in all, and leave the rest untouched.
+    #[schemars(example = 100)]
     pub max_messages: Option<u64>,
     /// End after this long with nothing to read. Except on `rabbitmq_stream`, it is 0.25 unless
     /// set when there is `mode: static` or `max_messages`. Time spent blocked or reconnecting is not idle.
+    #[schemars(example = 5)]
     pub idle_timeout_secs: Option<Seconds>,
 }
 

@@ -25,10 +25,13 @@ pub struct ConnectionConfig {
     /// takes RabbitMQ's parameters, such as `?heartbeat=30`.
     pub url: Option<Urls>,
     /// The broker's host: 127.0.0.1 unless set.
+    #[schemars(example = &"127.0.0.1")]
     pub host: Option<String>,
     /// The broker's port: 5672 unless set, or 5671 with TLS.
+    #[schemars(example = 5672)]
     pub port: Option<u16>,
     /// The virtual host: `/` unless set.
+    #[schemars(example = &"/")]
     pub vhost: Option<String>,
     /// How to log in. Unless set, as the user in the URL, else as `guest`.
     pub auth: Auth,
@@ -37,6 +40,7 @@ pub struct ConnectionConfig {
     /// The name that the broker shows for the connection.
     pub connection_name: Option<String>,
     /// The heartbeat timeout: the broker's unless set. 0 turns heartbeats off.
+    #[schemars(example = 30)]
     pub heartbeat_secs: Option<u16>,
     /// The time allowed for TCP, the handshake and all of `connect_retries`.
     pub connect_timeout_secs: Seconds,

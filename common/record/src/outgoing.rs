@@ -208,10 +208,12 @@ pub struct MessageShape {
     /// Send this field as the body, in place of the whole record.
     pub value_field: Option<Path>,
     /// Headers to set, as templates. A lone `{{ path }}` keeps its type.
+    #[schemars(extend("examples" = [{"origin": "faucet"}]))]
     pub headers: IndexMap<String, ValueTemplate>,
     /// Properties to set, as templates: `message_id`, `correlation_id`, `content_type`,
     /// `content_encoding`, `reply_to`, `expiration`, `priority`, `timestamp`, `type`, `app_id`,
     /// `user_id`. Null clears one.
+    #[schemars(extend("examples" = [{"message_id": "{{ id }}"}]))]
     pub properties: IndexMap<String, ValueTemplate>,
     /// Keep a source message's own properties and headers, less `user_id`, `CC`, `BCC`, the
     /// broker's per-delivery headers, and labels that no longer hold for the body.

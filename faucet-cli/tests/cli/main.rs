@@ -9,6 +9,7 @@ mod rehearse;
 mod repository;
 mod run;
 mod snippets;
+mod starter;
 mod stateful_steps;
 mod step_conformance;
 mod steps;

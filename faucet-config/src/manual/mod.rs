@@ -38,6 +38,7 @@ fn first_sentence(text: &str) -> String {
 struct Key<'a> {
     description: &'a str,
     default: Option<&'a Value>,
+    examples: &'a [Value],
     is_required: bool,
     choices: Vec<&'a Value>,
     /// The names that it takes, and what each means.
@@ -55,6 +56,7 @@ fn keys<'a>(choices: &[&'a Value]) -> IndexMap<&'a str, Key<'a>> {
         let key = keys.entry(name).or_default();
         key.is_required = maps.iter().all(|map| required(map).contains(&name));
         key.default = field.get("default").filter(|default| !default.is_null());
+        key.examples = field["examples"].as_array().map_or(&[], Vec::as_slice);
         key.choices.extend(alternatives(field));
         if tag == Some(name) {
             key.meanings.extend(field["const"].as_str().map(|name| (name, description(variant))));

@@ -36,7 +36,7 @@ pub struct FileSinkConfig {
     pub if_exists: Option<IfExists>,
     /// Start a new file after this many records. Files are numbered as in `out-00001.jsonl`, or
     /// wherever the name has `{part}`.
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1), example = 100_000)]
     pub max_records_per_file: Option<u64>,
     /// Start a new file before one would pass this size, counted before compression.
     #[schemars(range(min = 1))]

@@ -27,6 +27,7 @@ pub struct KafkaSinkConfig {
     /// The record's key, as a template. By default a Kafka record's own key or a RabbitMQ
     /// message's `message_id`. Keys pick the partition as the Java client does; records with no
     /// key all go to one partition, and so keep their order.
+    #[schemars(example = &"{{ id }}")]
     pub key: Option<Template>,
     /// How the key is encoded.
     #[serde(default)]

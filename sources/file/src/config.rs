@@ -33,7 +33,7 @@ pub struct FileSourceConfig {
     pub compression: Compression,
     /// The encoding of a file with no byte-order mark, such as `windows-1252`. UTF-8 if unset.
     #[serde(default)]
-    #[schemars(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip_serializing_if = "Option::is_none", example = &"windows-1252")]
     pub encoding: Option<Charset>,
     /// For CSV and TSV. Cells stay text until a `cast` step.
     #[serde(default)]

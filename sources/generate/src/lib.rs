@@ -38,9 +38,10 @@ pub struct Generate {
     /// How many records to make. With none, it goes on until it is stopped.
     pub count: Option<u64>,
     /// Records a second. With none, as many as the pipeline takes.
-    #[schemars(range(min = 0.001))]
+    #[schemars(range(min = 0.001), example = 100)]
     pub rate: Option<f64>,
     /// Makes every choice, range and UUID the same on each run.
+    #[schemars(example = 1)]
     pub seed: Option<u64>,
     /// The fields of a record, in order. With none, it has an `id` that counts from 1.
     #[serde(default)]

@@ -20,9 +20,11 @@ pub struct RabbitmqSource {
     #[schemars(length(min = 1))]
     pub queue: Option<String>,
     /// Several queues, in place of `queue`.
+    #[schemars(extend("examples" = [["orders", "refunds"]]))]
     pub queues: Vec<String>,
     /// Create the queues if they are missing. While unset it is false, unless one of the seven
     /// keys below describes the queue.
+    #[schemars(example = true)]
     pub declare_queue: Option<bool>,
     /// Whether a declared queue survives a broker restart.
     pub queue_durable: bool,
@@ -40,6 +42,7 @@ pub struct RabbitmqSource {
     #[schemars(range(min = 1))]
     pub queue_expires_ms: Option<u32>,
     /// The exchanges to bind each queue to.
+    #[schemars(extend("examples" = [[{"exchange": "amq.topic", "routing_key": "orders.#"}]]))]
     pub bindings: Vec<Binding>,
     /// How queues are shared among tasks.
     pub consumer_mode: ConsumerMode,
@@ -58,10 +61,11 @@ pub struct RabbitmqSource {
     pub batch_size: usize,
     /// The most unacknowledged messages for each consumer. While unset it is what the sink confirms
     /// in about two seconds, within `limits.max_buffered_bytes`.
+    #[schemars(example = 1000)]
     pub prefetch: Option<u16>,
     /// The delivery limit of the quorum queues, or -1 for none. It changes nothing on the broker,
     /// and only says how soon a redelivered message is parked. While unset it is taken to be 2.
-    #[schemars(range(min = -1))]
+    #[schemars(range(min = -1), example = 20)]
     pub delivery_limit: Option<i64>,
     /// When a message is acknowledged.
     pub ack_mode: AckMode,
