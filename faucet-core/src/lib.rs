@@ -10,6 +10,7 @@ pub mod policy;
 pub mod state;
 
 mod claim;
+mod connections;
 mod connector;
 mod control;
 mod engine;
@@ -28,6 +29,7 @@ mod transform;
 
 pub use async_trait::async_trait;
 pub use claim::Claim;
+pub use connections::note_connection;
 pub use connector::{Descriptor, Registry, Upstream, parse_config};
 pub use control::{Control, Summary};
 pub use exit::{Exit, ExitHold};

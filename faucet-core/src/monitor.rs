@@ -1,6 +1,6 @@
 //! The metrics and the connection state of one source, step or sink.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -16,7 +16,7 @@ struct Node {
     name: String,
     labels: Vec<Label>,
     links: watch::Sender<Vec<LinkState>>,
-    queues: Mutex<HashMap<String, QueueMetrics>>,
+    queues: Mutex<BTreeMap<String, QueueMetrics>>,
     progressed: AtomicBool,
     stalled: AtomicBool,
     obstacle: Mutex<Option<Error>>,
@@ -151,8 +151,8 @@ impl Monitor {
             .map(|name| self.counter(name, None))
     }
 
-    pub(crate) fn has_queues(&self) -> bool {
-        !self.0.queues.lock().expect("no holder panics").is_empty()
+    pub(crate) fn queue_names(&self) -> Vec<String> {
+        self.0.queues.lock().expect("no holder panics").keys().cloned().collect()
     }
 
     /// A counter with this node's labels, and perhaps one more.

@@ -42,6 +42,7 @@ impl Health {
 
     /// From now on `link` shows this client's state, which is up.
     pub fn attach(&self, link: &Link) {
+        faucet_core::note_connection(&self.brokers);
         link.up();
         *self.state() = State { link: Some(link.clone()), ..State::default() };
     }

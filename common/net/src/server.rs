@@ -114,6 +114,14 @@ impl Server {
         Ok((server, query.to_owned()))
     }
 
+    /// Names it, without its login, in the log line of the node that is being opened.
+    pub fn note_connection(&self) {
+        let vhost = if self.vhost == "/" { "" } else { &self.vhost };
+        let slash = if vhost.is_empty() { "" } else { "/" };
+        let tls = if self.tls { " over TLS" } else { "" };
+        faucet_core::note_connection(format_args!("{self}{slash}{vhost}{tls}"));
+    }
+
     /// Equal for two spellings of one server and vhost, as far as can be told offline.
     pub fn identity(&self) -> String {
         let host = self.host.to_ascii_lowercase();

@@ -42,6 +42,7 @@ impl Server {
             ))
         };
         let socket = TcpStream::connect((&*self.host, self.port)).await.map_err(unreachable)?;
+        self.note_connection();
         socket.set_nodelay(true).map_err(unreachable)?;
         let Some(config) = config else { return Ok(Box::new(socket)) };
         let name = pki_types::ServerName::try_from(name.to_owned()).map_err(|_| {

@@ -35,7 +35,11 @@ impl Address {
             for host in &hosts {
                 let connecting = self.connect_to(host, *role, tls.clone());
                 match self.in_time(&self.server_at(host), connecting).await.flatten() {
-                    Ok(connected) => return Ok(connected),
+                    Ok(connected) => {
+                        let vhost = self.config.get_dbname().unwrap_or_default().to_owned();
+                        Server { vhost, ..self.server_at(host) }.note_connection();
+                        return Ok(connected);
+                    }
                     Err(error) => failures.push(error),
                 }
             }

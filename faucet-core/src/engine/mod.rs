@@ -46,11 +46,12 @@ use step::StepRunner;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::connections::log_opening;
 use crate::policy::Action;
 use crate::state::StateFile;
 use crate::{
     Check, Control, Ending, Error, Monitor, Pipeline, Result, Sink, SinkContext, Source,
-    SourceContext, StatefulTransform, StepContext,
+    SourceConfig, SourceContext, StatefulTransform, StepContext,
 };
 
 /// How long a stopping run may take to settle what it holds.
@@ -181,16 +182,18 @@ async fn open(
     for ((title, config, upstream), monitor) in pipeline.sinks().into_iter().zip(&monitors.sinks) {
         let state = state_of(if upstream.is_dlq { "dlq" } else { "sink" }, monitor);
         let context = SinkContext { upstream, limits, retry, state, monitor: monitor.clone() };
-        let Some(sink) = watchdog::open(run, &title, &**config, context).await else {
-            return Ok(false);
-        };
+        let opening = watchdog::open(run, &title, &**config, context);
+        let file = config.file().map(|(_, path)| path).filter(|path| *path != "-");
+        let writes = || ("writing", Vec::from_iter(file.map(str::to_owned)));
+        let Some(sink) = log_opening(&title, opening, writes).await else { return Ok(false) };
         nodes.sinks.push((title.clone(), sink.map_err(|error| error.at(title))?));
     }
     for step in &plan.stateful {
         let (title, monitor) = (step.monitor.name(), step.monitor.clone());
         let state = state.as_ref().map(|file| file.beside(title));
         let opening = step.config.open(StepContext { limits, retry, state, monitor });
-        let Some(step) = stop.run_until_cancelled(opening).await else { return Ok(false) };
+        let opening = log_opening(title, stop.run_until_cancelled(opening), Default::default);
+        let Some(step) = opening.await else { return Ok(false) };
         nodes.steps.push((title.to_owned(), step.map_err(|error| error.at(title))?));
     }
     for (input, monitor) in pipeline.inputs.iter().zip(&monitors.ledgers) {
@@ -205,15 +208,23 @@ async fn open(
             needs_ids: pipeline.outputs.iter().any(|output| output.sink.needs_ids()),
             monitor: monitor.clone(),
         };
-        let Some(source) = stop.run_until_cancelled(input.source.open(context)).await else {
+        let opening = stop.run_until_cancelled(input.source.open(context));
+        let reads = || ("reading", names_read(&*input.source, monitor));
+        let Some(source) = log_opening(&input.title(), opening, reads).await else {
             return Ok(false);
         };
         nodes.sources.push((input.title(), source.map_err(|error| error.at(input.title()))?));
-        if !monitor.has_queues() {
+        if monitor.queue_names().is_empty() {
             monitor.queue("");
         }
     }
     Ok(true)
+}
+
+/// The queues of an open source, or else its URIs. A replay's are those of the source that it imitates.
+fn names_read(source: &dyn SourceConfig, monitor: &Monitor) -> Vec<String> {
+    let (queues, facts) = (monitor.queue_names(), source.facts());
+    if queues.is_empty() && !facts.late { facts.reads } else { queues }
 }
 
 /// Gives each node a task, moves rows until all have ended, and hands the nodes back.

@@ -53,6 +53,7 @@ impl Drop for Share {
 #[async_trait]
 impl Database for File {
     async fn connect(&self, _link: &Link) -> Result<Box<dyn Connection>> {
+        faucet_core::note_connection(self.path.display());
         let file = self.clone();
         Ok(Box::new(DuckDbConnection::new(blocking(move || file.lease()).await?)))
     }
