@@ -36,6 +36,11 @@ pub use runner::{Faucet, Finished, Running, http_get, metric};
 pub use stream_peers::StreamPeer;
 pub use wait::{DEADLINE, eventually, within_deadline};
 
+/// A file or directory among those that faucet 0.1.0 wrote.
+pub fn released(name: &str) -> std::path::PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "../faucet-cli/tests/released/0.1.0", name].iter().collect()
+}
+
 /// Makes a property test draw the same cases on every run.
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

@@ -56,6 +56,13 @@ impl Faucet {
         fs::write(path, contents).expect("a writable file");
     }
 
+    /// Copies in all that a directory holds.
+    pub fn copy(&self, directory: impl AsRef<Path>) {
+        let mut cp = std::process::Command::new("cp");
+        let status = cp.arg("-R").arg(directory.as_ref().join(".")).arg(self.path("")).status();
+        assert!(status.expect("cp runs").success(), "cannot copy {:?}", directory.as_ref());
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }

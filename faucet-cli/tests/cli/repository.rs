@@ -46,7 +46,7 @@ fn stand_in(text: &str, name: &str) -> Option<String> {
             "postgres://user@database/name"
         }
         _ if name.contains("REGISTRY") => "http://registry",
-        _ if name.contains("URL") => "amqp://broker",
+        _ if name.contains("URL") => return Some(format!("amqp://{name}")),
         _ => "example",
     };
     Some(value.to_owned())
@@ -55,7 +55,8 @@ fn stand_in(text: &str, name: &str) -> Option<String> {
 #[test]
 fn every_pipeline_in_the_examples_and_docs_is_valid() {
     let read = |path: &PathBuf| fs::read_to_string(path).unwrap();
-    let examples = files(&["examples/**/*.yaml"]).into_iter().map(|path| (read(&path), path));
+    let examples = files(&["examples/**/*.yaml", "faucet-cli/tests/released/*/examples/**/*.yaml"]);
+    let examples = examples.into_iter().map(|path| (read(&path), path));
     let blocks =
         files(&["README.md", "docs/**/*.md", "examples/**/*.md"]).into_iter().flat_map(|path| {
             blocks(&read(&path), "```yaml").into_iter().map(move |block| (block, path.clone()))

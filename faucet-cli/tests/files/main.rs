@@ -5,6 +5,7 @@ mod interruptions;
 mod pipes;
 mod state;
 mod stuck_readers;
+mod upgrade;
 mod writing;
 
 use faucet_testkit::Faucet;

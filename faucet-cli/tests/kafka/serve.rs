@@ -3,7 +3,9 @@
 use std::os::unix::fs::PermissionsExt;
 
 use faucet_testkit::connect::{self, Caller};
-use faucet_testkit::{QueueKind, Running, assert_ids, eventually, free_port, metric, rows, tools};
+use faucet_testkit::{
+    QueueKind, Running, assert_ids, eventually, free_port, metric, released, rows, tools,
+};
 use serde_json::{Value, json};
 
 use crate::{Bridge, CLASS, merged};
@@ -360,4 +362,27 @@ async fn password_is_masked_in_replies_and_logs_and_stored_privately() {
     assert_eq!(stored["nodes"]["connectors"]["a"]["config"]["rabbitmq.password"], "hunter2");
     let permissions = bridge.faucet.path("state/connectors.json").metadata().unwrap().permissions();
     assert_eq!(permissions.mode() & 0o777, 0o600);
+}
+
+#[tokio::test]
+async fn connectors_that_the_first_release_stored_come_back_as_they_were() {
+    let bridge = Bridge::new().await;
+    let stored = std::fs::read_to_string(released("servers/connectors.json")).unwrap();
+    let stored = stored.replace("27311", &bridge.vhost.ports.amqp.to_string());
+    let stored = stored.replace("VHOST", &bridge.vhost.name).replace("TOPIC", &bridge.topic);
+    bridge.faucet.write("state/connectors.json", stored);
+    for (queue, ids) in [("running", 1..=3), ("paused", 4..=6), ("stopped", 7..=9)] {
+        bridge.amqp.declare_queue(queue, QueueKind::Classic).await;
+        bridge.amqp.publish(queue, rows(ids)).await;
+    }
+    let mut server = Server::start(&bridge, &[]).await;
+    for name in ["running", "paused", "stopped"] {
+        server.until(name, &name.to_uppercase()).await;
+    }
+    server.run.until_logged(&format!("sink: connected to {}", bridge.kafka.address)).await;
+    assert_arrive(&bridge, &bridge.topic, 1..=3).await;
+    for (name, last) in [("paused", 6), ("stopped", 9)] {
+        assert_eq!(server.call("PUT", &format!("/connectors/{name}/resume")).await.0, 202);
+        assert_arrive(&bridge, &bridge.topic, 1..=last).await;
+    }
 }

@@ -1,6 +1,6 @@
 //! State files that faucet 0.1.0 wrote.
 
-use faucet_testkit::{assert_ids, json_lines, rows};
+use faucet_testkit::{assert_ids, json_lines, released, rows};
 use serde_json::{Value, json};
 
 use crate::{Lab, file, merged, pipeline, with_dlq, with_state};
@@ -61,4 +61,29 @@ async fn rows_past_the_saved_position_are_written_once() {
     }
     lab.run(&with_dlq(load)).await.assert_success();
     assert_ids(&lab.ids(json!({})).await, 1..=200);
+}
+
+#[tokio::test]
+async fn source_goes_on_from_its_position_in_the_same_stream_only() {
+    let lab = Lab::new().await;
+    lab.write(json!({}), 1..=5).await;
+    let reading = |config: Value, to: &str| with_state(pipeline(lab.stream(config), file(to)));
+    let written_ms = |state: &str| {
+        let state: Value = state.parse().unwrap();
+        ["/written_ms", "/witness/written_ms"].map(|field| {
+            state["nodes"]["source:source"]["streams"]["s"].pointer(field).unwrap().to_string()
+        })
+    };
+    lab.run(&reading(json!({"max_messages": 3}), "first.jsonl")).await.assert_success();
+
+    // A stream is known by the times at which it was written, which no test can choose.
+    let of_another = std::fs::read_to_string(released("servers/stream.json")).unwrap();
+    let times = written_ms(&of_another).into_iter().zip(written_ms(&lab.faucet.read(STATE)));
+    let of_this = times.fold(of_another.clone(), |text, (then, now)| text.replacen(&then, &now, 1));
+    for (state, to, ids) in [(of_this, "rest.jsonl", 4..=5), (of_another, "all.jsonl", 1..=5)] {
+        lab.faucet.write(STATE, state);
+        let run = lab.run(&reading(json!({"mode": "static"}), to)).await;
+        run.assert_exit(0, &format!("source: connected to 127.0.0.1:{}", lab.vhost.ports.stream));
+        assert_ids(&lab.faucet.ids(to), ids);
+    }
 }

@@ -7,7 +7,7 @@ use faucet_testkit::{Amqp, Faucet, Finished, QueueKind, Vhost, duckdb, json_line
 use serde_json::{Value, json};
 
 pub const QUEUE: &str = "my_queue";
-const FILE: &str = "rabbitmq.duckdb";
+pub const FILE: &str = "rabbitmq.duckdb";
 
 pub struct Db {
     pub faucet: Faucet,

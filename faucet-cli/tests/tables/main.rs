@@ -31,6 +31,7 @@ mod names;
 mod postgres;
 mod refusals;
 mod unknown_fields;
+mod upgrade;
 mod upsert;
 mod values;
 mod waits;
