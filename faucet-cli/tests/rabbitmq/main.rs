@@ -8,6 +8,7 @@ mod connecting;
 mod consuming_faults;
 mod first_test;
 mod formats;
+mod guides;
 mod messages;
 mod names;
 mod parking;
@@ -19,6 +20,7 @@ mod slow_sinks;
 mod slow_steps;
 mod stateful_steps;
 mod stuck_sink;
+mod upgrade;
 mod url_parameters;
 
 use faucet_testkit::{Amqp, Faucet, QueueKind, Vhost, json_lines};
