@@ -1,5 +1,6 @@
 //! `cargo xtask dist`.
 
+mod libraries;
 mod verify;
 
 use std::env::consts::{ARCH, OS};
@@ -7,12 +8,13 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use faucet_testkit::process::Scratch;
 use verify::Way;
 
 use crate::cargo::{self, Run};
+use crate::needs;
 
 /// Each file that the binary prints, so that it is true to that build, and the arguments for it.
 const PRINTED: [(&str, &[&str]); 5] = [
@@ -30,16 +32,19 @@ const BINARY: &str = "bin/faucet";
 
 #[derive(Args)]
 pub struct Options {
-    /// Pack this binary rather than building one with the default features.
+    /// Build nothing, and pack this binary as the tarball with the default features.
     #[arg(long, value_name = "PATH")]
     faucet: Option<PathBuf>,
+    /// Build nothing, and pack this binary as the tarball with every connector.
+    #[arg(long, value_name = "PATH")]
+    faucet_full: Option<PathBuf>,
     /// Install faucet outside the checkout in these ways, or else in all, and run it.
     #[arg(long, value_name = "WAY", num_args = 0.., value_delimiter = ',')]
     verify: Option<Vec<Way>>,
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let pack = || pack(&options.binary()?);
+    let pack = || options.pack();
     match options.verify.as_deref() {
         None => pack().map(drop),
         Some([]) => verify::run(Way::value_variants(), pack).await,
@@ -47,23 +52,52 @@ pub async fn run(options: Options) -> Result<()> {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Edition {
+    Default,
+    Full,
+}
+
 impl Options {
-    fn binary(&self) -> Result<PathBuf> {
-        let build = ["--release", "--locked", "--package", "faucet-cli"];
-        match &self.faucet {
-            Some(faucet) => Ok(path::absolute(faucet)?),
-            None => cargo::binary(cargo::command("build").args(build), "faucet"),
+    fn pack(&self) -> Result<Vec<(Edition, PathBuf)>> {
+        let builds = self.faucet.is_none() && self.faucet_full.is_none();
+        let mut tarballs = Vec::new();
+        for (edition, given) in
+            [(Edition::Default, &self.faucet), (Edition::Full, &self.faucet_full)]
+        {
+            let can_pack = edition == Edition::Default || OS == "linux";
+            ensure!(can_pack || given.is_none(), "only Linux can pack DuckDB's library");
+            let binary = match given {
+                Some(binary) => path::absolute(binary)?,
+                None if builds && can_pack => build(edition)?,
+                None => continue,
+            };
+            tarballs.push((edition, pack(edition, &binary)?));
         }
+        Ok(tarballs)
     }
 }
 
+fn build(edition: Edition) -> Result<PathBuf> {
+    let mut build = cargo::command("build");
+    build.args(["--release", "--locked", "--package", "faucet-cli"]);
+    if edition == Edition::Full {
+        build.args(["--features", "full"]).envs(needs::libraries()?);
+    }
+    cargo::binary(&mut build, "faucet")
+}
+
 /// Makes a tarball of one directory, laid out like `/usr/local`, and prints its path.
-fn pack(faucet: &Path) -> Result<PathBuf> {
+fn pack(edition: Edition, faucet: &Path) -> Result<PathBuf> {
     let print = |arguments: &[&str]| Command::new(faucet).args(arguments).stdout_text();
-    let name = format!("{}-{ARCH}-{OS}", print(&["--version"])?.trim().replace(' ', "-"));
+    let is_whole = !print(&["list"])?.contains("Not in this build");
+    ensure!(is_whole || edition == Edition::Default, "{} lacks a connector", faucet.display());
+    let infix = if edition == Edition::Full { "-full-" } else { "-" };
+    let name = format!("{}-{ARCH}-{OS}", print(&["--version"])?.trim().replace(' ', infix));
     let stage = Scratch::new("dist");
     let top = stage.join(&name);
     copy(faucet, &top.join(BINARY))?;
+    libraries::pack(&top)?;
     for (file, arguments) in PRINTED {
         fs::write(with_parent(&top.join(file))?, print(arguments)?)?;
     }
