@@ -66,6 +66,11 @@ impl Monitor {
         &self.0.name
     }
 
+    /// The name of the node's pipeline.
+    pub fn pipeline(&self) -> &str {
+        self.0.labels[0].value()
+    }
+
     /// Adds a connection, not yet up. Keep the one link across reconnects.
     pub fn link(&self) -> Link {
         let mut index = 0;
@@ -160,7 +165,8 @@ impl Monitor {
         counter!(name, self.labels(extra))
     }
 
-    pub(crate) fn gauge(&self, name: &'static str, extra: Option<(&'static str, &str)>) -> Gauge {
+    /// A gauge with this node's labels, and perhaps one more.
+    pub fn gauge(&self, name: &'static str, extra: Option<(&'static str, &str)>) -> Gauge {
         gauge!(name, self.labels(extra))
     }
 

@@ -112,6 +112,9 @@ pub struct Pace {
     pub spacing: Duration,
     /// Whether it reads or rewrites bodies. A compressed one is then charged for its full size.
     pub decodes_bodies: bool,
+    /// Whether it may refuse a row for now and take the next, as a full queue does. A row with an
+    /// [`OrderKey`](crate::record::OrderKey) is then written only once the one before it is settled.
+    pub may_reorder: bool,
 }
 
 impl Default for Pace {
@@ -123,6 +126,7 @@ impl Default for Pace {
             patience: Duration::from_secs(60),
             spacing: Duration::ZERO,
             decodes_bodies: true,
+            may_reorder: false,
         }
     }
 }

@@ -20,6 +20,8 @@ pub enum Health {
 /// The results of one connector's checks, in order. A text that is not `Ok` names the cure.
 #[derive(Debug, Default)]
 pub struct Checkup {
+    /// The pipeline's name, for a connector that names things after it.
+    pub pipeline: String,
     pub results: Vec<(Health, String)>,
 }
 

@@ -241,11 +241,14 @@ impl Path {
         {
             return Ok(Some(Found::Payload(field)));
         }
-        let value = match name.strip_prefix("headers.") {
-            Some(header) => {
+        let value = match name.split_once('.') {
+            Some(("headers", header)) => {
                 view.message()?.and_then(|message| find_header(message.headers.as_ref()?, header))
             }
-            None => view.metadata(name.strip_prefix("properties.").unwrap_or(name))?,
+            Some(("row", column)) => {
+                view.message()?.and_then(|message| find_header(message.row.as_ref()?, column))
+            }
+            _ => view.metadata(name.strip_prefix("properties.").unwrap_or(name))?,
         };
         Ok(value.map(Found::Metadata))
     }

@@ -72,7 +72,8 @@ fn examine(loaded: &Loaded) -> Vec<(String, JoinHandle<Checkup>)> {
         parts
             .push(("state".to_owned(), Part::State(StateFile::examine(directory, &pipeline.name))));
     }
-    parts.into_iter().map(|(node, part)| (node, tokio::spawn(part.examine()))).collect()
+    let start = |part: Part| tokio::spawn(part.examine(pipeline.name.clone()));
+    parts.into_iter().map(|(node, part)| (node, start(part))).collect()
 }
 
 enum Part {
@@ -84,8 +85,8 @@ enum Part {
 }
 
 impl Part {
-    async fn examine(self) -> Checkup {
-        let mut checkup = Checkup::default();
+    async fn examine(self, pipeline: String) -> Checkup {
+        let mut checkup = Checkup { pipeline, ..Checkup::default() };
         match tokio::time::timeout(PATIENCE, self.check(&mut checkup)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => checkup.fail(error),

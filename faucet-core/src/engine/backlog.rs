@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::gather::Gathering;
 use super::window::Window;
+use super::order::BusyKeys;
 use crate::claim::{Claimed, RowClaim};
 use crate::{Pace, Record};
 
@@ -85,6 +86,7 @@ pub struct Backlog {
     /// Rows that wait out a backoff.
     delayed: BTreeMap<(Instant, u64), Claimed>,
     pressure: Option<Pressure>,
+    busy: BusyKeys,
 }
 
 impl Backlog {
@@ -100,6 +102,7 @@ impl Backlog {
             again: BTreeMap::new(),
             delayed: BTreeMap::new(),
             pressure: None,
+            busy: BusyKeys::new(pace.may_reorder),
         }
     }
 
@@ -130,11 +133,18 @@ impl Backlog {
         }
     }
 
+    /// Notes that a group has its outcome, before any of its rows is put back.
+    pub fn landed(&mut self, group: &Group) {
+        self.busy.release(&group.records);
+    }
+
     pub fn resend(&mut self, turn: u64, row: Claimed) {
+        self.busy.enter(&row.record);
         self.again.insert(turn, row);
     }
 
     pub fn resend_at(&mut self, due: Instant, turn: u64, row: Claimed) {
+        self.busy.enter(&row.record);
         self.delayed.insert((due, turn), row);
     }
 
@@ -194,8 +204,11 @@ impl Backlog {
         }
         let mut last_chance = false;
         let is_gathering = self.gathered_at().is_some_and(|at| now < at);
+        let first = self.fresh.front().and_then(|rows| rows.as_slice().first());
+        let is_held_back = first.is_some_and(|row| self.busy.holds_back(&row.record));
         let ready = match &mut self.pressure {
             None if is_gathering => 0,
+            None if is_held_back => self.again.len(),
             None => self.again.len() + self.fresh_rows,
             Some(pressure) if in_flight > 0 || now < pressure.resume_at => 0,
             Some(pressure) => {
@@ -226,7 +239,7 @@ impl Backlog {
         }
         let fits = |row: &&Claimed| {
             bytes += row.claim.bytes as usize;
-            bytes - (row.claim.bytes as usize) < GROUP_BYTES
+            bytes - (row.claim.bytes as usize) < GROUP_BYTES && self.busy.admit(&row.record)
         };
         let fresh = self.fresh.iter().flat_map(|rows| rows.as_slice());
         let resent = again.len();

@@ -13,6 +13,7 @@ mod gather;
 mod in_flight;
 mod input;
 mod ledger;
+mod order;
 mod output;
 mod oversize;
 mod plan;

@@ -85,6 +85,7 @@ impl Settler {
         let (now, group) = (Instant::now(), &write.group);
         if write.overdue.is_none() {
             self.duration.record(now - write.sent);
+            backlog.landed(group);
             if outcome.is_all_delivered() {
                 let bytes = group.records.iter().map(|record| record.payload().len()).sum();
                 let claims = Vec::from_iter(group.slots.iter().map(|slot| slot.claim));

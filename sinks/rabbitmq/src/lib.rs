@@ -92,6 +92,7 @@ impl Sink for OpenSink {
             max_in_flight: config.max_in_flight,
             patience: config.publish_timeout_secs.0,
             decodes_bodies: config.shape.rewrites_bodies() || config.compression.is_some(),
+            may_reorder: true,
             ..Pace::default()
         }
     }

@@ -120,6 +120,11 @@ fn in_metadata(path: &Path, name: &str, view: &View<'_>) -> Option<String> {
         Some((first, rest)) if is_near(first, "headers") => {
             header(rest).or_else(|| view.json().ok()?.get(rest).map(|_| rest.to_owned()))
         }
+        Some(("row", column)) => {
+            let mut names = view.message().ok()??.row.as_ref()?.0.iter();
+            let near = names.find(|(own, _)| own.as_str().is_some_and(|own| is_near(own, column)));
+            near.map(|(own, _)| format!("@row.{own}"))
+        }
         // Such a name is spelled right, and this message has no value for it.
         _ if is_metadata(path) => None,
         _ => {

@@ -23,6 +23,9 @@ pub struct Message {
     pub properties: Properties,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headers: Option<Table>,
+    /// The other columns of the outbox row that the message was. No broker sink sends them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<Table>,
 }
 
 /// Declares each property once, for the struct and for access by name.

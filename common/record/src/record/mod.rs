@@ -16,7 +16,7 @@ pub use draft::{Draft, Drafter, Editor, Span, Spot, Undecided};
 pub use form::Form;
 pub use header::{Header, Table};
 pub use message::{Message, Properties};
-pub use position::{Origin, Part, Position, RecordId};
+pub use position::{OrderKey, Origin, Part, Position, RecordId};
 pub use text::Text;
 pub use view::{Decoded, View};
 

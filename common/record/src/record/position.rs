@@ -1,8 +1,8 @@
 //! Where a record came from.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
-use std::num::NonZeroU64;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -20,6 +20,23 @@ pub struct Position {
     /// earlier stream of that name.
     pub written_ms: Option<NonZeroU64>,
     pub part: Part,
+    /// Set by sources whose rows of one key must not overtake each other. It is never stored.
+    pub order_key: Option<OrderKey>,
+}
+
+/// The hash of a key. Rows that share it by chance only wait longer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct OrderKey(NonZeroU32);
+
+impl OrderKey {
+    /// For a row that concerns several keys: it keeps its place among all that have one.
+    pub const ALL: Self = Self(NonZeroU32::MAX);
+
+    #[inline]
+    pub fn of(key: impl std::hash::Hash) -> Self {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
+        Self(NonZeroU32::MIN.saturating_add(hash as u32 >> 1))
+    }
 }
 
 /// Tells apart the records that one row became, by the same numbers on every run and replay.
@@ -124,7 +141,8 @@ impl Origin {
 impl Position {
     #[inline]
     pub fn new(origin: &Arc<Origin>, at: u64) -> Self {
-        Self { origin: Arc::clone(origin), at, id: None, written_ms: None, part: Part::WHOLE }
+        let origin = Arc::clone(origin);
+        Self { origin, at, id: None, written_ms: None, part: Part::WHOLE, order_key: None }
     }
 
     /// A row number with no origin.

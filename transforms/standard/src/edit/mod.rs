@@ -361,7 +361,8 @@ pub fn is_query(path: &Path) -> bool {
 
 /// Whether it names metadata, and not only a field whose name starts with `@`.
 pub fn is_metadata(path: &Path) -> bool {
-    Slot::of(path).is_some() || path.metadata_name().is_some_and(|name| READ_ONLY.contains(&name))
+    let is_read_only = |name: &str| READ_ONLY.contains(&name) || name.starts_with("row.");
+    Slot::of(path).is_some() || path.metadata_name().is_some_and(is_read_only)
 }
 
 /// A wildcard with no `$` before it would be taken as a key's name, and match nothing.

@@ -102,7 +102,11 @@ fn metadata(view: &View<'_>) -> Result<Val, RowError> {
     let mut text = Vec::new();
     let mut object = Composer::object(&mut text);
     for name in READ_ONLY.iter().chain(&ADDRESS).chain(Properties::NAMES) {
-        if let Some(value) = view.metadata(name)? {
+        // An outbox row's columns are of more use than its number.
+        let columns = view.message()?.filter(|_| *name == "row").and_then(|own| own.row.as_ref());
+        if let Some(columns) = columns {
+            columns.write_json(object.field(name));
+        } else if let Some(value) = view.metadata(name)? {
             value.write_json(object.field(name));
         }
     }

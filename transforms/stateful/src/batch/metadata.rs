@@ -24,7 +24,7 @@ pub fn keep_shared(shared: &mut Message, other: &Message) {
 
 /// Removes what is about one message or its body, even where all records had it alike.
 pub fn for_array(mut shared: Message, array: &Record) -> Message {
-    shared.tombstone = false;
+    (shared.tombstone, shared.row) = (false, None);
     shared.properties.message_id = None;
     shared.properties.expiration = None;
     if let Ok(Body { relabel: Some(as_json), .. }) = Body::new(&array.view(), BodyShape::default())

@@ -5,7 +5,7 @@ mod metadata;
 use std::time::Duration;
 
 use faucet_core::json::{Invalid, Json, MAX_DEPTH};
-use faucet_core::record::{Form, Message, Position, View};
+use faucet_core::record::{OrderKey, Form, Message, Position, View};
 use faucet_core::{
     Claim, Record, Result, Results, RowError, StatefulConfig, StatefulTransform, StepContext,
     TransformConfig, async_trait,
@@ -190,7 +190,8 @@ impl Array {
         let mut text = Vec::with_capacity((room + room / 8).max(item.json.len() + 2));
         text.push(b'[');
         // A replay may cut the arrays elsewhere, so none has its first record's id.
-        let position = Position { id: None, ..item.record.position.clone() };
+        let order_key = item.record.position.order_key.map(|_| OrderKey::ALL);
+        let position = Position { id: None, order_key, ..item.record.position.clone() };
         let message = item.message.cloned().map(Box::new);
         let mut array = Self { text, count: 0, claim, due, position, form: Form::Json, message };
         array.append(item);
