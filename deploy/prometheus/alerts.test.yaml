@@ -137,3 +137,16 @@ tests:
           - exp_labels: {severity: warning, pipeline: p}
             exp_annotations: {summary: p discards rows that fail. Give it a DLQ to keep them.}
       - {alertname: FaucetDropping, eval_time: 20m}
+
+  - name: one slot keeps its WAL, and another lets a burst go
+    interval: 1m
+    input_series:
+      - {series: 'faucet_source_retained_wal_bytes{pipeline="p", slot="stuck"}', values: 2000000000x15}
+      - {series: 'faucet_source_retained_wal_bytes{pipeline="q", slot="busy"}', values: 2000000000x5 1000x10}
+    alert_rule_test:
+      - {alertname: FaucetRetainingWal, eval_time: 5m}
+      - alertname: FaucetRetainingWal
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: p, slot: stuck}
+            exp_annotations: {summary: "p: slot stuck holds over 1 GiB of WAL. Look at the sink, and for a long transaction."}

@@ -50,6 +50,14 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }}: the backlog of {{ $labels.queue }} keeps growing. Add replicas, or look at the sink."
 
+      # A stopped faucet reports nothing while its slot goes on holding WAL; FaucetDown covers that.
+      - alert: FaucetRetainingWal
+        expr: max by (pipeline, slot) (faucet_source_retained_wal_bytes) > 2 ^ 30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }}: slot {{ $labels.slot }} holds over 1 GiB of WAL. Look at the sink, and for a long transaction."
+
       - alert: FaucetSlowConfirms
         expr: |
           histogram_quantile(0.99,

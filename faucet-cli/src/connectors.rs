@@ -23,6 +23,7 @@ pub fn registry() -> Registry {
         "source-file" => faucet_source_file ["file", "csv", "jsonl", "stdin"],
         "source-generate" => faucet_source_generate ["generate"],
         "source-kafka" => faucet_source_kafka ["kafka"],
+        "source-postgres" => faucet_source_postgres ["postgres", "postgres_outbox", "postgres_cdc"],
         "source-rabbitmq" => faucet_source_rabbitmq ["rabbitmq"],
         "source-rabbitmq-stream" => faucet_source_rabbitmq_stream ["rabbitmq_stream"],
     }

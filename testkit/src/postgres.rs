@@ -16,9 +16,12 @@ use crate::process::{Daemon, Scratch};
 use crate::sql::SqlClient;
 use crate::{Certificates, eventually, free_port, tools};
 
-const PACKAGE: &str = "postgresql=17";
+const OLDEST: &str = "postgresql=15";
+const NEWEST: &str = "postgresql=18";
 /// Where Debian's packages keep each version's programs.
 const SYSTEM_VERSIONS: &str = "/usr/lib/postgresql";
+const REPLICATION: &str =
+    "wal_level = logical\nmax_replication_slots = 100\nmax_wal_senders = 30\n";
 
 /// The directory of `initdb`: `FAUCET_POSTGRES_BIN`, else the system's, else conda-forge's.
 pub fn programs() -> Result<PathBuf> {
@@ -26,14 +29,19 @@ pub fn programs() -> Result<PathBuf> {
     let system = versions.map(|version| version.path().join("bin"));
     let system = system.filter(|directory| directory.join("initdb").is_file()).max();
     let chosen = std::env::var_os("FAUCET_POSTGRES_BIN").map(PathBuf::from).or(system);
-    chosen.map_or_else(|| Ok(tools::conda_prefix(PACKAGE)?.join("bin")), Ok)
+    chosen.map_or_else(|| Ok(tools::public_conda_prefix(OLDEST)?.join("bin")), Ok)
+}
+
+/// The same for the newest version that faucet is tested on, which is conda-forge's.
+pub fn newest_programs() -> Result<PathBuf> {
+    Ok(tools::public_conda_prefix(NEWEST)?.join("bin"))
 }
 
 /// It listens on loopback, offers TLS, and asks for [`Self::PASSWORD`].
 pub struct Postgres {
     pub port: u16,
     pub certificates: Certificates,
-    programs: PathBuf,
+    pub programs: PathBuf,
     /// Postgres refuses to run as root.
     owner: Option<User>,
     server: Mutex<Option<Daemon>>,
@@ -50,13 +58,26 @@ impl Postgres {
         SHARED.get_or_init(Self::start).await
     }
 
+    pub async fn shared_newest() -> &'static Self {
+        static SHARED: OnceCell<Postgres> = OnceCell::const_new();
+        SHARED.get_or_init(Self::start_newest).await
+    }
+
     pub async fn start() -> Self {
+        Self::start_from(programs().expect("Postgres is installed")).await
+    }
+
+    pub async fn start_newest() -> Self {
+        Self::start_from(newest_programs().expect("Postgres is installed")).await
+    }
+
+    pub async fn start_from(programs: PathBuf) -> Self {
         let directory = Scratch::new("postgres");
         let nobody = || User::from_name("nobody").ok().flatten().expect("a user called nobody");
         let postgres = Self {
             port: free_port(),
             certificates: Certificates::generate(directory.path()),
-            programs: programs().expect("Postgres is installed"),
+            programs,
             owner: Uid::effective().is_root().then(nobody),
             server: Mutex::default(),
             directory,
@@ -81,6 +102,10 @@ impl Postgres {
             .output()
             .expect("initdb starts");
         assert!(output.status.success(), "initdb: {}", String::from_utf8_lossy(&output.stderr));
+        // Here, and not on the command line, so that ALTER SYSTEM can change them.
+        let path = self.directory.join("data/postgresql.conf");
+        let settings = fs::read_to_string(&path).expect("initdb wrote it") + REPLICATION;
+        fs::write(path, settings).expect("our own file");
     }
 
     fn as_owner<'a>(&self, command: &'a mut Command) -> &'a mut Command {

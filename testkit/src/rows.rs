@@ -14,10 +14,11 @@ pub fn json_lines(rows: impl IntoIterator<Item = impl ToString>) -> String {
     rows.into_iter().map(|row| row.to_string() + "\n").collect()
 }
 
-/// The `id` of a JSON object, or of a DLQ envelope's `payload`. It may be text, as in CSV.
+/// The `id` of a JSON object, of a DLQ envelope's `payload`, or of a change's `after`. It may be
+/// text, as in CSV.
 pub fn id_of(json: impl AsRef<[u8]>) -> u64 {
     let found = serde_json::from_slice::<Value>(json.as_ref()).ok().and_then(|row| {
-        let id = row.get("id").or(row.pointer("/payload/id"))?;
+        let id = row.get("id").or(row.pointer("/payload/id")).or(row.pointer("/after/id"))?;
         id.as_u64().or_else(|| id.as_str()?.parse().ok())
     });
     found.unwrap_or_else(|| panic!("no id in {:.300}", String::from_utf8_lossy(json.as_ref())))

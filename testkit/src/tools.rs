@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::Uid;
 
 const RABBITMQ: &str = "rabbitmq-server=4.2.5";
 /// Where Debian's and Fedora's packages keep the scripts that do not switch user.
 const SYSTEM_RABBITMQ: &str = "/usr/lib/rabbitmq/bin";
+const PUBLIC_CACHE: &str = "/var/cache/faucet";
 
 /// Where installed programs are kept: `FAUCET_TOOLS_DIR`, or `faucet` in the user's cache.
 pub fn cache_dir() -> PathBuf {
@@ -23,7 +25,17 @@ pub fn cache_dir() -> PathBuf {
 /// The prefix (holding `bin`, `lib`…) of a conda-forge package, `name` or `name=version`. It is
 /// installed on first use, once however many processes ask.
 pub fn conda_prefix(package: &str) -> Result<PathBuf> {
-    install_once(package, |prefix| {
+    conda_prefix_in(cache_dir(), package)
+}
+
+/// The same for a server that runs as another user, who cannot look into root's home.
+pub fn public_conda_prefix(package: &str) -> Result<PathBuf> {
+    let is_hidden = Uid::effective().is_root() && env::var_os("FAUCET_TOOLS_DIR").is_none();
+    conda_prefix_in(if is_hidden { PUBLIC_CACHE.into() } else { cache_dir() }, package)
+}
+
+fn conda_prefix_in(cache: PathBuf, package: &str) -> Result<PathBuf> {
+    install_in(cache, package, |prefix| {
         let micromamba = on_path("micromamba").context("micromamba is not on the PATH")?;
         quietly(
             Command::new(micromamba)
@@ -115,7 +127,15 @@ pub fn java_classes(source: &Path, class_path: &Path) -> Result<PathBuf> {
 
 /// A directory in the cache, which `install` makes unless an earlier call has.
 fn install_once(package: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let (cache, name) = (cache_dir(), package.replace('=', "-"));
+    install_in(cache_dir(), package, install)
+}
+
+fn install_in(
+    cache: PathBuf,
+    package: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let name = package.replace('=', "-");
     let prefix = cache.join(&name);
     let complete = prefix.join(".complete");
     if complete.exists() {

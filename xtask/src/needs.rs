@@ -11,6 +11,7 @@ pub type Environment = Vec<(&'static str, OsString)>;
 pub fn programs() -> Result<()> {
     tools::rabbitmq()?;
     postgres::programs()?;
+    postgres::newest_programs()?;
     duckdb::program()?;
     tools::java()?;
     faucet_testkit::kafka::jars()?;

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use faucet_common_net::Server;
 use faucet_core::{Error, Result};
+use rustls::ClientConfig;
 use tokio::task::JoinHandle;
-use tokio_postgres::Client;
+use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::url::{Address, Host, Role};
 use crate::{errors, password_file, tls};
 
-const ROLE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only') = 'on'";
+pub(crate) const ROLE: &str =
+    "SELECT pg_is_in_recovery(), current_setting('transaction_read_only') = 'on'";
 
 /// The task that moves a client's bytes. It ends with the connection.
 pub type Driver = JoinHandle<Result<(), tokio_postgres::Error>>;
@@ -25,7 +27,14 @@ pub struct Connected {
 
 impl Address {
     pub async fn connect(&self) -> Result<Connected> {
-        let (tls, mut hosts) = (tls::connector(self)?, Vec::from_iter(&self.hosts));
+        self.first_host(|host, role, tls| self.connect_to(host, role, tls)).await
+    }
+
+    pub(crate) async fn first_host<T, F: Future<Output = Result<T>>>(
+        &self,
+        connect: impl Fn(Host, Role, ClientConfig) -> F,
+    ) -> Result<T> {
+        let (tls, mut hosts) = (tls::config(self)?, Vec::from_iter(&self.hosts));
         if self.shuffles_hosts {
             fastrand::shuffle(&mut hosts);
         }
@@ -33,7 +42,7 @@ impl Address {
         for role in self.roles {
             failures.clear();
             for host in &hosts {
-                let connecting = self.connect_to(host, *role, tls.clone());
+                let connecting = connect(Host::clone(host), *role, tls.clone());
                 match self.in_time(&self.server_at(host), connecting).await.flatten() {
                     Ok(connected) => {
                         let vhost = self.config.get_dbname().unwrap_or_default().to_owned();
@@ -49,13 +58,8 @@ impl Address {
         Err(if may_pass { Error::connection(causes) } else { Error::fatal(causes) })
     }
 
-    async fn connect_to(
-        &self,
-        host: &Host,
-        role: Role,
-        tls: MakeRustlsConnect,
-    ) -> Result<Connected> {
-        let (server, mut config) = (self.server_at(host), self.config.clone());
+    pub(crate) fn config_at(&self, host: &Host) -> Result<Config> {
+        let mut config = self.config.clone();
         config.host(&host.name).port(host.port);
         if let Some(ip) = host.ip {
             config.hostaddr(ip);
@@ -65,21 +69,26 @@ impl Address {
         {
             config.password(password);
         }
+        Ok(config)
+    }
+
+    pub(crate) fn only(&self, host: Host) -> Self {
+        Self { hosts: vec![host], roles: &[Role::Any], ..self.clone() }
+    }
+
+    async fn connect_to(&self, host: Host, role: Role, tls: ClientConfig) -> Result<Connected> {
+        let (server, config) = (self.server_at(&host), self.config_at(&host)?);
         let failed = |error| errors::on_connecting(&server, &error);
-        let (client, mut socket) = config.connect(tls).await.map_err(failed)?;
+        let (client, mut socket) =
+            config.connect(MakeRustlsConnect::new(tls)).await.map_err(failed)?;
         if role != Role::Any {
             let found = tokio::select! {
                 found = client.query_typed_one(ROLE, &[]) => found.map_err(failed)?,
                 _ = &mut socket => return Err(errors::closed(&server)),
             };
-            if let Some(flaw) = role.flaw(found.get(0), found.get(1)) {
-                return Err(Error::connection(format!(
-                    "{server} is {flaw}, which target_session_attrs rules out"
-                )));
-            }
+            role.check(&server, found.get(0), found.get(1))?;
         }
-        let address = Self { hosts: vec![host.clone()], roles: &[Role::Any], ..self.clone() };
-        Ok(Connected { client, driver: tokio::spawn(socket), address })
+        Ok(Connected { client, driver: tokio::spawn(socket), address: self.only(host) })
     }
 
     /// Bounds a step of connecting to one host.
@@ -94,13 +103,13 @@ impl Address {
 }
 
 impl Role {
-    /// What a server is that it should not be.
-    fn flaw(self, is_standby: bool, is_read_only: bool) -> Option<&'static str> {
-        match self {
-            Self::Writable if is_read_only => Some("read-only"),
-            Self::Primary if is_standby => Some("a standby"),
-            Self::Standby if !is_standby => Some("a primary"),
-            _ => None,
-        }
+    pub(crate) fn check(self, server: &Server, is_standby: bool, is_read_only: bool) -> Result<()> {
+        let flaw = match self {
+            Self::Writable if is_read_only => "read-only",
+            Self::Primary if is_standby => "a standby",
+            Self::Standby if !is_standby => "a primary",
+            _ => return Ok(()),
+        };
+        Err(Error::connection(format!("{server} is {flaw}, which target_session_attrs rules out")))
     }
 }

@@ -6,36 +6,63 @@ use std::io;
 use faucet_common_net::{Server, broken};
 use faucet_common_tables::Fault;
 use faucet_core::Error;
-use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::error::SqlState;
 
 pub fn on_connecting(server: &Server, error: &tokio_postgres::Error) -> Error {
     if let Some(refusal) = error.as_db_error() {
-        let cure = match refusal.code().code() {
-            "28P01" => "; check the user name and password",
-            "28000" => "; check the user name, sslmode and the server's pg_hba.conf",
-            "3D000" => "; create it, or name another in the URL",
-            _ => "",
-        };
-        let message = format!("{server} refused the connection: {}{cure}", refusal.message());
-        return if may_pass(refusal) { Error::connection(message) } else { Error::fatal(message) };
+        return refused_login(server, refusal.code().code(), refusal.message());
     }
     let Some(cause) = error.source() else { return lost(server, error) };
     match (cause.downcast_ref::<io::Error>(), &*cause.to_string()) {
         (Some(io), _) if io.kind() == io::ErrorKind::InvalidData => broken(server, io),
-        (Some(io), _) => {
-            let why = faucet_core::cause(io);
-            Error::connection(format!(
-                "cannot reach {server}: {why}; check the address, and that Postgres is running"
-            ))
-        }
-        (None, "password missing") => Error::fatal(format!(
-            "{server} wants a password; put it in the URL, or in the variable PGPASSWORD"
-        )),
-        (None, "server does not support TLS") => Error::fatal(format!(
-            "{server} does not offer TLS; turn ssl on there, or do not require it here"
-        )),
-        (None, why) => Error::fatal(format!("cannot log in to {server}: {why}")),
+        (Some(io), _) => unreachable(server, io),
+        (None, "password missing") => no_password(server),
+        (None, "server does not support TLS") => no_tls(server),
+        (None, why) => cannot_log_in(server, &why),
     }
+}
+
+pub(crate) fn refused_login(server: &Server, code: &str, message: &str) -> Error {
+    let cure = match code {
+        "28P01" => "; check the user name and password",
+        "28000" => "; check the user name, sslmode and the server's pg_hba.conf",
+        "3D000" => "; create it, or name another in the URL",
+        "42501" => "; the user needs CONNECT on the database, and REPLICATION to read its changes",
+        _ => "",
+    };
+    let message = format!("{server} refused the connection: {message}{cure}");
+    if may_pass(code) { Error::connection(message) } else { Error::fatal(message) }
+}
+
+pub(crate) fn unreachable(server: &Server, error: &io::Error) -> Error {
+    let why = faucet_core::cause(error);
+    Error::connection(format!(
+        "cannot reach {server}: {why}; check the address, and that Postgres is running"
+    ))
+}
+
+pub(crate) fn no_password(server: &Server) -> Error {
+    Error::fatal(format!(
+        "{server} wants a password; put it in the URL, or in the variable PGPASSWORD"
+    ))
+}
+
+pub(crate) fn no_tls(server: &Server) -> Error {
+    Error::fatal(format!(
+        "{server} does not offer TLS; turn ssl on there, or do not require it here"
+    ))
+}
+
+pub(crate) fn cannot_log_in(server: &Server, why: &dyn std::fmt::Display) -> Error {
+    Error::fatal(format!("cannot log in to {server}: {why}"))
+}
+
+/// A statement's refusal that is no row's fault.
+pub(crate) fn refused(server: &Server, code: &str, message: &str, hint: Option<&str>) -> Error {
+    let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
+    let cure = if code == "42501" { "; grant this user that right" } else { "" };
+    let message = format!("{server} says: {message}{hint}{cure}");
+    if may_pass(code) { Error::connection(message) } else { Error::fatal(message) }
 }
 
 pub fn fault(server: &Server, error: &tokio_postgres::Error) -> Fault {
@@ -49,27 +76,25 @@ pub fn fault(server: &Server, error: &tokio_postgres::Error) -> Fault {
     // Bad data, a constraint, a value too large to store or index.
     let is_bad_row = is_one_of(&["21", "22", "23", "27", "44", "54", "428C9"]);
     // PL/pgSQL's RAISE can give any code. Other languages give class 38.
-    let is_raised = refusal.routine() == Some("exec_stmt_raise") && !may_pass(refusal);
+    let is_raised = refusal.routine() == Some("exec_stmt_raise") && !may_pass(code);
     if is_bad_row || is_raised || is_one_of(&["38", "45", "P0"]) {
         return Fault::Refused(format!("the table refused the row: {message}"));
     }
-    let hint = refusal.hint().map(|hint| format!(" ({hint})")).unwrap_or_default();
-    let cure = if code == "42501" { "; grant this user that right" } else { "" };
-    let message = format!("{server} says: {message}{hint}{cure}");
+    let error = refused(server, code, message, refusal.hint());
     if *refusal.code() == SqlState::QUERY_CANCELED {
-        Fault::TimedOut(Error::connection(message))
-    } else if may_pass(refusal) || is_one_of(&["42P01", "42703"]) {
+        Fault::TimedOut(error)
+    } else if is_one_of(&["42P01", "42703"]) {
         // A table or column that was dropped meanwhile is looked for again after the reconnect.
-        Error::connection(message).into()
+        Error::connection(error.to_string()).into()
     } else {
-        Error::fatal(message).into()
+        error.into()
     }
 }
 
 /// A restart or failover, a deadlock, a timeout, or a server that is out of room.
-fn may_pass(refusal: &DbError) -> bool {
+fn may_pass(code: &str) -> bool {
     let classes = ["08", "25006", "25P03", "40", "53", "55P03", "57", "58"];
-    classes.iter().any(|class| refusal.code().code().starts_with(class))
+    classes.iter().any(|class| code.starts_with(class))
 }
 
 fn lost(server: &Server, error: &tokio_postgres::Error) -> Error {

@@ -2,9 +2,12 @@
 
 mod dial;
 pub mod errors;
+mod login;
 mod password_file;
 mod tls;
 mod url;
+pub mod wire;
 
 pub use dial::{Connected, Driver};
+pub use login::Purpose;
 pub use url::Address;

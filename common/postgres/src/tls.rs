@@ -6,13 +6,16 @@ use faucet_core::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{DigitallySignedStruct, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use sha2::{Digest, Sha256, Sha384, Sha512};
 use tokio_postgres::config::ChannelBinding;
-use tokio_postgres_rustls::MakeRustlsConnect;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::rfc5912 as signed;
 
 use crate::url::Address;
 
-pub fn connector(address: &Address) -> Result<MakeRustlsConnect> {
+pub fn config(address: &Address) -> Result<ClientConfig> {
     let mut config = address.tls.client_config()?;
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     config.enable_sni = address.sends_host_name;
@@ -23,7 +26,21 @@ pub fn connector(address: &Address) -> Result<MakeRustlsConnect> {
         };
         config.dangerous().set_certificate_verifier(Arc::new(anyone));
     }
-    Ok(MakeRustlsConnect::new(config))
+    Ok(config)
+}
+
+/// What SCRAM binds a login to: the certificate's hash, by its own signature's function (RFC 5929).
+pub fn end_point(certificate: &[u8]) -> Option<Vec<u8>> {
+    Some(match Certificate::from_der(certificate).ok()?.signature_algorithm.oid {
+        signed::SHA_1_WITH_RSA_ENCRYPTION
+        | signed::SHA_256_WITH_RSA_ENCRYPTION
+        | signed::ECDSA_WITH_SHA_256 => Sha256::digest(certificate).to_vec(),
+        signed::SHA_384_WITH_RSA_ENCRYPTION | signed::ECDSA_WITH_SHA_384 => {
+            Sha384::digest(certificate).to_vec()
+        }
+        signed::SHA_512_WITH_RSA_ENCRYPTION => Sha512::digest(certificate).to_vec(),
+        _ => return None,
+    })
 }
 
 /// For `sslmode=prefer`, which would as soon use no TLS at all: it only keeps out eavesdroppers.

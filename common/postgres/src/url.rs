@@ -30,7 +30,7 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("sslcertmode", &["allow"], "faucet sends a certificate if sslcert names one"),
     ("ssl_min_protocol_version", &["tlsv1", "tlsv1.1", "tlsv1.2"], "faucet offers TLS 1.2 and 1.3"),
     ("ssl_max_protocol_version", &["tlsv1.3"], "faucet offers TLS 1.2 and 1.3"),
-    ("replication", &["0", "false", "off", "no"], "rows need an ordinary connection"),
+    ("replication", &["0", "false", "off", "no"], "faucet asks for replication where it needs it"),
     ("sslpassword", &[], "give sslkey a key that is not encrypted"),
     ("sslcrl", &[], "faucet reads no revocation lists"),
     ("sslcrldir", &[], "faucet reads no revocation lists"),

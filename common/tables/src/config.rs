@@ -1,9 +1,12 @@
 //! The settings that every table sink has.
 
 use std::collections::HashSet;
+use std::sync::OnceLock;
 
-use faucet_core::{Check, Path, Upstream};
-use schemars::JsonSchema;
+use faucet_core::{Check, Path, Result, Transform, TransformConfig, Upstream};
+use faucet_transforms::FilterConfig;
+use schemars::transform::{RecursiveTransform, Transform as _};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
 use crate::{Dialect, TableName};
@@ -22,8 +25,17 @@ pub struct TableConfig {
     /// `@offset` gets a column of that name.
     #[serde(default)]
     pub key: Option<Key>,
+    /// For `upsert`, a number or a time that rises with each change to a key. The row with the
+    /// highest stays, in whatever order they come. It gets a column, as a `key` does.
+    #[serde(default)]
+    pub version: Option<Path>,
+    /// For `upsert`, a condition as `filter` takes it. A record that meets it deletes its key. With
+    /// `version`, an older record does not bring the row back.
+    #[serde(default)]
+    #[schemars(with = "Option<Condition>")]
+    pub delete_when: Option<FilterConfig>,
     /// How a record becomes columns: `message` (the default for broker sources), `auto_map` (the
-    /// default otherwise) or `{json: {column: data}}`.
+    /// default otherwise), `{json: {column: data}}` or `changes`.
     #[serde(default)]
     pub column_mapping: Option<ColumnMapping>,
     /// What to do with a field that has no column. Unless set, `add` for a table that faucet
@@ -71,12 +83,38 @@ pub enum ColumnMapping {
     Message,
     /// A column for each field.
     AutoMap,
+    /// Apply the records of `postgres_cdc`, so that the table mirrors their source.
+    Changes,
     /// The whole record in one JSON column.
     Json {
         /// The column's name.
         #[serde(default = "data")]
         column: String,
     },
+}
+
+/// A filter's schema, in which a nested condition would otherwise stand for the whole sink.
+struct Condition;
+
+impl JsonSchema for Condition {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "DeleteWhen".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut schema = FilterConfig::json_schema(generator);
+        let unlink = |part: &mut Schema| {
+            if part.get("$ref").is_some_and(|target| target == "#") {
+                part.remove("$ref");
+            }
+        };
+        RecursiveTransform(unlink).transform(&mut schema);
+        schema
+    }
 }
 
 fn yes() -> bool {
@@ -96,7 +134,9 @@ impl TableConfig {
                 format!("{part:?} is over the {max_name_bytes} bytes that {database} keeps of a name; shorten it"),
             );
         }
+        self.check_versions(check);
         match (self.write_mode, self.key()) {
+            _ if self.applies_changes() => {}
             (WriteMode::Upsert, []) => check.error(
                 "write_mode",
                 "upsert needs key: the columns that identify a row, such as [id] or [msg_id]",
@@ -116,6 +156,50 @@ impl TableConfig {
         }
     }
 
+    fn check_versions(&self, check: &mut Check) {
+        let set =
+            [("version", self.version.is_some()), ("delete_when", self.delete_when.is_some())];
+        for (key, _) in set.into_iter().filter(|(_, is_set)| *is_set) {
+            let is_lsn = key == "version"
+                && self.version.as_ref().is_some_and(|path| path.as_str() == "lsn");
+            match (self.applies_changes(), self.write_mode) {
+                (true, _) if is_lsn => {}
+                (true, _) => check.error(
+                    key,
+                    "a change has its own version, and says when it deletes; remove this key",
+                ),
+                (false, WriteMode::Append) => {
+                    check.error(key, "it has no effect on append; set write_mode to upsert")
+                }
+                (false, WriteMode::Upsert) => {}
+            }
+        }
+        if self
+            .key()
+            .iter()
+            .any(|key| self.version.as_ref().is_some_and(|own| own.as_str() == key.as_str()))
+        {
+            check.error("version", "it is a part of the key, so no row would replace another");
+        }
+        let mut own = Check::default();
+        self.delete_when.iter().for_each(|condition| condition.check(&mut own));
+        for finding in own.errors {
+            check.error(
+                format!("delete_when.{}", finding.key).trim_end_matches('.'),
+                finding.message,
+            );
+        }
+    }
+
+    fn applies_changes(&self) -> bool {
+        self.column_mapping == Some(ColumnMapping::Changes)
+    }
+
+    /// Whether there is a table of versions beside this one.
+    pub(crate) fn keeps_versions(&self) -> bool {
+        self.applies_changes() || (self.version.is_some() && self.delete_when.is_some())
+    }
+
     pub(crate) fn key(&self) -> &[Path] {
         match &self.key {
             None => &[],
@@ -124,26 +208,39 @@ impl TableConfig {
         }
     }
 
-    pub(crate) fn mapping(&self, upstream: &Upstream) -> Mapping {
+    pub(crate) fn mapping(&self, upstream: &Upstream) -> Result<Mapping> {
         let Upstream { sources, is_dlq, .. } = upstream;
         let messages = !is_dlq && !sources.is_empty() && sources.iter().all(|facts| facts.messages);
         let default = if messages { ColumnMapping::Message } else { ColumnMapping::AutoMap };
-        Mapping {
+        let names = Vec::from_iter(self.key().iter().map(ToString::to_string));
+        Ok(Mapping {
+            key_names: if names.is_empty() { OnceLock::new() } else { names.into() },
+            source: OnceLock::new(),
+            version: self.version.clone().filter(|_| !self.applies_changes()),
+            delete_when: self.delete_when.as_ref().map(FilterConfig::build).transpose()?,
+            keeps_versions: self.keeps_versions(),
             columns: self.column_mapping.clone().unwrap_or(default),
             key: self.key().to_vec(),
             dead_letters: *is_dlq,
             // Letters differ in their fields, and none may be refused.
             unknown_fields: self.unknown_fields.or(is_dlq.then_some(UnknownFields::Add)),
             timestamps: upstream.timestamps.clone(),
-        }
+        })
     }
 }
 
 /// How this run's records become fields.
 pub(crate) struct Mapping {
     pub columns: ColumnMapping,
-    /// Empty when appending.
+    /// As the user gave it, if at all.
     pub key: Vec<Path>,
+    /// The key's fields. Changes tell them, unless the user has.
+    pub key_names: OnceLock<Vec<String>>,
+    /// The schema and table of the first change, as JSON.
+    pub source: OnceLock<[String; 2]>,
+    pub version: Option<Path>,
+    pub delete_when: Option<Box<dyn Transform>>,
+    pub keeps_versions: bool,
     pub dead_letters: bool,
     pub unknown_fields: Option<UnknownFields>,
     /// The fields that a step has made timestamps.

@@ -6,6 +6,7 @@ use crate::column_type::ColumnType;
 use crate::fields::Fields;
 use crate::infer::{self, Shape};
 use crate::table::Note;
+use crate::upsert::Rules;
 use crate::{Column, Dialect, Table, UnknownFields};
 
 /// The most that Postgres allows. Past it, records most likely use their keys as data.
@@ -70,6 +71,17 @@ impl Layout {
         fields.key.iter().map(|field| self.columns[*field]).collect()
     }
 
+    pub fn rules(&self, fields: &Fields) -> Rules {
+        let version = fields.version.and_then(|field| self.columns[field]);
+        Rules { key: self.key(fields).unwrap_or_default(), version, ..fields.rules.clone() }
+    }
+
+    /// The version's field, if it has no column and cannot get one.
+    pub fn missing_version<'a>(&self, fields: &'a Fields) -> Option<&'a str> {
+        let field = fields.version.filter(|field| self.columns[*field].is_none())?;
+        (self.unknown != UnknownFields::Add).then_some(&*fields.list[field].name)
+    }
+
     /// A column of the mapping itself that the table lacks, if that would fail every row.
     pub fn missing_declared<'a>(&self, fields: &'a Fields) -> Option<&'a str> {
         let mut placed = fields.list.iter().zip(&self.columns);
@@ -106,7 +118,10 @@ impl Layout {
     pub fn retype(&self, fields: &Fields, table: &Table, dialect: &Dialect) -> Option<Definition> {
         let shapes =
             self.shapes(fields, |at| at.is_some_and(|at| openness(&table.columns[at]).is_some()));
-        self.columns.iter().zip(&shapes).find_map(|(column, shape)| {
+        // The table of versions has the key's columns too, and would not follow.
+        let is_fixed = |field: &usize| fields.rules.keeps_versions && fields.key.contains(field);
+        let open = self.columns.iter().zip(&shapes).enumerate().filter(|(at, _)| !is_fixed(at));
+        open.map(|(_, field)| field).find_map(|(column, shape)| {
             let column = &table.columns[(*column)?];
             let type_name = match openness(column)? {
                 Open::Untyped => shape.column_type(dialect)?,

@@ -22,10 +22,11 @@ mod table;
 mod tests;
 mod time;
 mod transaction_size;
+mod upsert;
 
 pub use config::{ColumnMapping, Key, TableConfig, UnknownFields, WriteMode};
 pub use database::{Connection, Database, Dialect, Fault, Target};
 pub use name::{TableName, quote, quote_all};
 pub use rows::Run;
-pub use sql::STAGING;
 pub use table::{Column, Table};
+pub use upsert::STAGING;

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 /// `table` or `schema.table`. Put a part that holds a dot in double quotes.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -52,6 +53,22 @@ fn first_part(text: &str) -> (String, Option<&str>) {
 impl TableName {
     pub(crate) fn parts(&self) -> impl Iterator<Item = &str> {
         self.schema.as_deref().into_iter().chain([&*self.table])
+    }
+
+    /// The table beside it that holds the versions of its keys. Databases store this name.
+    pub(crate) fn of_versions(&self, max_bytes: usize) -> Self {
+        let mut table = format!("{}_faucet_versions", self.table);
+        if table.len() > max_bytes {
+            let digest = Sha256::digest(&self.table);
+            let end = digest[..4]
+                .iter()
+                .fold("_faucet_versions_".to_owned(), |end, byte| format!("{end}{byte:02x}"));
+            table = format!(
+                "{}{end}",
+                &self.table[..self.table.floor_char_boundary(max_bytes - end.len())]
+            );
+        }
+        Self { schema: self.schema.clone(), table }
     }
 }
 

@@ -62,7 +62,7 @@ impl TableConfig {
         database: impl Database,
         context: &SinkContext,
     ) -> Result<Box<dyn Sink>> {
-        let mapping = self.mapping(&context.upstream);
+        let mapping = self.mapping(&context.upstream)?;
         let fields = Fields::split(&[], &mapping);
         let session = self.session(dialect, database, &context.monitor, context.retry);
         let mut held = hold(&session).await;
@@ -86,7 +86,7 @@ impl TableConfig {
         upstream: &Upstream,
         checkup: &mut Checkup,
     ) -> Result<()> {
-        let fields = Fields::split(&[], &self.mapping(upstream));
+        let fields = Fields::split(&[], &self.mapping(upstream)?);
         let monitor = Monitor::new("doctor", dialect.name, "");
         let session = self.session(dialect, database, &monitor, Retry::default());
         let mut held = hold(&session).await;
@@ -118,6 +118,7 @@ impl Encoder {
         let layout = Layout::new(&fields, table);
         let fits = (!table.exists || layout.key(&fields).is_some())
             && layout.missing_declared(&fields).is_none()
+            && layout.missing_version(&fields).is_none()
             && layout.retype(&fields, table, self.dialect).is_none();
         fits.then(|| Rows::new(&fields, layout, table, self.dialect))
     }
@@ -143,6 +144,10 @@ impl Sink for TableSink {
         let group = Arc::clone(&records);
         // On one of the runtime's threads, this would hold up the commit that it is to overlap.
         let early = blocking(move || encoder.encode(&group, &table)).await;
+        if let Some(mistake) = self.encoder.mapping.delete_when.as_ref().and_then(|it| it.mistake())
+        {
+            return Err(mistake.at("delete_when"));
+        }
         let mut held = hold(&self.session).await;
         let session = &mut held.session;
         let encode = async {

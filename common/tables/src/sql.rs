@@ -1,11 +1,7 @@
-//! The statements that both databases understand. No value is ever part of one.
+//! The statements that make and change a table, in either database. No value is ever part of one.
 
 use crate::layout::Definition;
-use crate::rows::OffsetIds;
 use crate::{Table, infer, quote, quote_all};
-
-/// The temporary table through which rows are upserted.
-pub const STAGING: &str = "faucet upsert staging";
 
 /// Adds the columns, or creates the table with them and with `key` as its primary key.
 pub fn add(table: &Table, columns: &[&Definition], key: &[&String]) -> String {
@@ -65,108 +61,4 @@ fn comment(table: &Table, column: &Definition) -> String {
     let note = serde_json::to_string(&column.note).expect("a note is plain data");
     let (name, note) = (quote(&column.name), note.replace('\'', "''"));
     format!("COMMENT ON COLUMN {}.{name} IS '{note}';", table.name)
-}
-
-/// The staging table's own column, which numbers the rows as they came.
-pub fn arrival_column(table: &Table) -> String {
-    let mut name = "faucet arrival".to_owned();
-    while table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(&name)) {
-        name.push('_');
-    }
-    name
-}
-
-pub fn create_staging(table: &Table) -> String {
-    let (staging, arrival) = (quote(STAGING), quote(&arrival_column(table)));
-    format!(
-        "DROP TABLE IF EXISTS {staging};
-        CREATE TEMPORARY TABLE {staging} AS
-        SELECT *, CAST(0 AS BIGINT) AS {arrival} FROM {} LIMIT 0",
-        table.name
-    )
-}
-
-pub fn clear_staging() -> String {
-    format!("TRUNCATE {}", quote(STAGING))
-}
-
-/// The last staged row of each key. The database compares the keys, since only it knows which
-/// spellings are equal.
-fn latest(table: &Table, key: &[usize]) -> String {
-    let (staging, arrival) = (quote(STAGING), quote(&arrival_column(table)));
-    let key = quote_all(key.iter().map(|at| &table.columns[*at].name));
-    format!("(SELECT DISTINCT ON ({key}) * FROM {staging} ORDER BY {key}, {arrival} DESC)")
-}
-
-/// Whether the rows called `one` and `other` have the same key.
-fn same_key(table: &Table, key: &[usize]) -> String {
-    let same = |at: &usize| format!("one.{0} = other.{0}", quote(&table.columns[*at].name));
-    key.iter().map(same).collect::<Vec<_>>().join(" AND ")
-}
-
-/// The columns that an upsert sets in a row that exists.
-fn updated<'a>(table: &Table, columns: &'a [String], key: &[usize]) -> Vec<&'a String> {
-    let arrival = arrival_column(table);
-    let is_key = |name: &String| key.iter().any(|at| table.columns[*at].name == *name);
-    columns.iter().filter(|name| **name != arrival && !is_key(name)).collect()
-}
-
-/// Copies the last staged row of each key into the table.
-pub fn upsert(table: &Table, columns: &[String], key: &[usize]) -> String {
-    let update = |name: &String| format!("{0} = excluded.{0}", quote(name));
-    let updates: Vec<String> = updated(table, columns, key).into_iter().map(update).collect();
-    let action = match updates.is_empty() {
-        true => "NOTHING".to_owned(),
-        false => format!("UPDATE SET {}", updates.join(", ")),
-    };
-    let arrival = arrival_column(table);
-    let columns = quote_all(columns.iter().filter(|name| **name != arrival));
-    format!(
-        "INSERT INTO {} AS target ({columns})
-        SELECT {columns} FROM {} AS latest ORDER BY {}
-        ON CONFLICT ({}) DO {action}",
-        table.name,
-        latest(table, key),
-        quote(&arrival),
-        quote_all(key.iter().map(|at| &table.columns[*at].name)),
-    )
-}
-
-/// Upserts, and counts the rows that a trigger left out. Only Postgres has triggers.
-pub fn upsert_counting_skipped(table: &Table, columns: &[String], key: &[usize]) -> String {
-    let (name, same_key) = (&table.name, same_key(table, key));
-    // A row that is all key is not written if it is there already.
-    let due = match updated(table, columns, key).is_empty() {
-        true => format!("NOT EXISTS (SELECT 1 FROM {name} AS other WHERE {same_key})"),
-        false => "true".to_owned(),
-    };
-    let (upsert, latest) = (upsert(table, columns, key), latest(table, key));
-    format!(
-        r#"WITH "faucet written" AS ({upsert} RETURNING 1)
-        SELECT count(*) - (SELECT count(*) FROM "faucet written") FROM {latest} AS one WHERE {due}"#
-    )
-}
-
-/// Adds `@written_ms` to a staged `msg_id` that is an offset, if another message has that id: one
-/// from an earlier stream or topic of the same name. A row that lacks the time is known by its body.
-pub fn rename_reused_offsets(table: &Table, key: &[usize], offsets: &OffsetIds) -> String {
-    let [data, metadata, id] = offsets.columns.map(|at| quote(&table.columns[at].name));
-    let field = |row: &str, name: &str| format!("(CAST({row}.{metadata} AS JSON) ->> '{name}')");
-    let (written, other_written) = (field("one", "written_ms"), field("other", "written_ms"));
-    let (offset, own_id) = (field("one", "offset"), field("one", "message_id"));
-    let rename = |others: &str| {
-        format!(
-            "UPDATE {} AS one SET {id} = one.{id} || '@' || coalesce({written}, '0')
-            FROM {others} AS other WHERE {} AND CASE
-                WHEN {offset} IS NULL OR {own_id} <> '' THEN other.{id} IS NULL
-                WHEN {written} IS NOT NULL AND {other_written} IS NOT NULL
-                    THEN {written} <> {other_written}
-                ELSE CAST(one.{data} AS TEXT) <> CAST(other.{data} AS TEXT)
-            END;",
-            quote(STAGING),
-            same_key(table, key),
-        )
-    };
-    let among_staged = offsets.may_repeat.then(|| rename(&latest(table, key)));
-    rename(&table.name) + &among_staged.unwrap_or_default()
 }

@@ -13,6 +13,8 @@ pub struct Table {
     pub missing_schema: Option<String>,
     /// A trigger may leave out a row that it is given.
     pub may_skip_rows: bool,
+    /// It has an identity column that takes a value only when told to.
+    pub makes_own_ids: bool,
     pub columns: Vec<Column>,
 }
 

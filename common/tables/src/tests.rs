@@ -37,6 +37,11 @@ fn added(existing: &[&str], records: &[&str]) -> Vec<String> {
     let mapping = Mapping {
         columns: ColumnMapping::AutoMap,
         key: Vec::new(),
+        key_names: Default::default(),
+        source: Default::default(),
+        version: None,
+        delete_when: None,
+        keeps_versions: false,
         dead_letters: false,
         unknown_fields: None,
         timestamps: Vec::new(),

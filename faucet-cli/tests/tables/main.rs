@@ -1,4 +1,5 @@
-//! The DuckDB and Postgres sinks and `faucet ingest`, read back with each database's own client.
+//! The DuckDB and Postgres sinks, the Postgres sources and `faucet ingest`, held to each database's
+//! own client.
 
 /// Makes a module for each database, with a test for each `async fn(Db)`.
 macro_rules! on_both {
@@ -18,6 +19,7 @@ macro_rules! on_both {
     };
 }
 
+mod changes;
 mod columns;
 mod conformance;
 mod db;
@@ -30,8 +32,10 @@ mod message_ids;
 mod names;
 mod postgres;
 mod refusals;
+mod sources;
 mod unknown_fields;
 mod upgrade;
 mod upsert;
 mod values;
+mod versions;
 mod waits;

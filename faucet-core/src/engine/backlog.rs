@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::gather::Gathering;
-use super::window::Window;
 use super::order::BusyKeys;
+use super::window::Window;
 use crate::claim::{Claimed, RowClaim};
 use crate::{Pace, Record};
 

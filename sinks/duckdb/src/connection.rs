@@ -140,6 +140,7 @@ fn describe(lease: &Lease, name: &TableName) -> duckdb::Result<Table> {
         exists: !columns.is_empty(),
         missing_schema: is_missing.then_some(schema),
         may_skip_rows: false,
+        makes_own_ids: false,
         columns,
     })
 }

@@ -28,16 +28,20 @@ const PIECE_BYTES: usize = 128 << 10;
 const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";
 const LOCK_PAUSE: Duration = Duration::from_millis(500);
 
-/// A commit that is not yet on disk must not be acknowledged, whatever the server's default is.
+/// A commit that is not yet on disk must not be acknowledged, whatever the server's default is. A
+/// version is kept as text, which must read back as the same value.
 const SESSION: &str = "SET standard_conforming_strings = on; SET client_min_messages = warning;
+    SET DateStyle = ISO; SET extra_float_digits = 3;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 
-/// Whether there is the table, its schema, and a `BEFORE` trigger for each row.
+/// Whether there is the table, its schema, a `BEFORE` trigger for each row, and a column that is
+/// `GENERATED ALWAYS AS IDENTITY`.
 const EXISTENCE: &str = "SELECT to_regclass($1) IS NOT NULL,
     EXISTS (SELECT FROM pg_namespace WHERE nspname::text = $2),
     EXISTS (SELECT FROM pg_trigger WHERE tgtype & 3 = 3 AND (tgrelid = to_regclass($1)
-        OR tgrelid IN (SELECT relid FROM pg_partition_tree(to_regclass($1)))))";
+        OR tgrelid IN (SELECT relid FROM pg_partition_tree(to_regclass($1))))),
+    EXISTS (SELECT FROM pg_attribute WHERE attrelid = to_regclass($1) AND attidentity = 'a')";
 
 /// Follows domains and arrays down to the type whose limits count.
 const COLUMNS: &str = "WITH RECURSIVE layer (attnum, type, modifier, list, fallback) AS (
@@ -165,6 +169,7 @@ impl Connection for PostgresConnection {
         Ok(Table {
             exists,
             may_skip_rows: found.get(2),
+            makes_own_ids: found.get(3),
             missing_schema: name.schema.as_deref().filter(|_| !has_schema).map(quote),
             columns: self.query(COLUMNS, &[&sql_name]).await?.iter().map(column).collect(),
             name: sql_name,

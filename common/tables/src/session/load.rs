@@ -12,7 +12,8 @@ use faucet_core::{Error, ErrorKind, Outcome, RowError};
 
 use super::Session;
 use crate::rows::Rows;
-use crate::{Column, Fault, Run, Target, sql};
+use crate::upsert::Upsert;
+use crate::{Column, Fault, Run, Target};
 
 /// The most rows in a transaction that adds columns, since it locks readers out.
 const ROWS_UNDER_LOCK: usize = 256;
@@ -28,7 +29,8 @@ struct Load {
 impl Session {
     /// Commits the rows. A refused range is halved until each row at fault stands alone.
     pub async fn load(&mut self, mut rows: Rows) -> Outcome {
-        let (mut failed, mut filtered, mut cut) = (std::mem::take(&mut rows.failed), 0, None);
+        let (mut failed, mut filtered, mut cut) =
+            (std::mem::take(&mut rows.failed), rows.skipped, None);
         let (absent, rows) = (rows.planned_columns().collect(), Arc::new(rows));
         let mut load = Load { rows: Arc::clone(&rows), absent, refused: HashMap::new() };
         let mut pending = Vec::from_iter((rows.count() > 0).then(|| 0..rows.count()));
@@ -86,11 +88,14 @@ impl Session {
         }
     }
 
-    /// Returns how many of the rows a trigger left out.
+    /// Returns how many of the rows were left out.
     async fn commit(&mut self, load: &mut Load, range: Range<usize>) -> Result<usize, Fault> {
         let (rows, needed) = (Arc::clone(&load.rows), load.needed(range.clone()));
         if self.table.exists {
-            self.stage(&rows.table, &rows.key).await?;
+            self.stage(&rows.table, &rows.rules).await?;
+            self.find_versions(&rows).await?;
+        } else if range.clone().all(|row| rows.truncation(row).is_some()) {
+            return Ok(0);
         } else if needed.is_empty() {
             let why = "it has no field to make the table's first column of";
             return Err(Fault::Refused(why.to_owned()));
@@ -102,8 +107,9 @@ impl Session {
             false => self.begin_adding(load, &needed).await?,
         }
         let transaction = async {
-            if !needed.is_empty() && !rows.key.is_empty() {
-                self.connection().execute(&sql::create_staging(&rows.table)).await?;
+            if !needed.is_empty() && !rows.rules.key.is_empty() {
+                let staging = Upsert::new(&rows.table, &rows.rules).create_staging();
+                self.connection().execute(&staging).await?;
             }
             let mut skipped = 0;
             for run in rows.runs(range.clone(), &absent) {
@@ -132,7 +138,7 @@ impl Session {
             return Err(Fault::Refused(why.clone()));
         }
         let (rows, columns) = (&load.rows, load.rows.definitions(needed));
-        let statements = sql::add(&self.table, &columns, &rows.key_names());
+        let statements = self.additions(rows, &columns).await?;
         let Some(refusal) = self.begin_change(&statements).await? else { return Ok(()) };
         let is_there = |old: &Column| columns.iter().any(|new| new.name == old.name);
         if self.describe().await? || self.table.columns.iter().any(is_there) {
@@ -148,10 +154,12 @@ impl Session {
 
     async fn insert(&mut self, rows: &Rows, run: Run) -> Result<usize, Fault> {
         let (name, table, count) = (self.config.table_name.clone(), &rows.table, run.rows().len());
-        let connection = self.connection();
-        if !rows.key.is_empty() {
+        if let Some(stamp) = rows.truncation(run.rows().start) {
+            return self.truncate(rows, stamp).await.map(|()| 0);
+        } else if !rows.rules.key.is_empty() {
             return self.upsert(rows, run).await;
         }
+        let connection = self.connection();
         if !run.columns().is_empty() {
             return Ok(count.saturating_sub(connection.copy(Target::Table(&name), run).await?));
         }
@@ -165,22 +173,6 @@ impl Session {
             skipped += connection.count(&insert).await?;
         }
         Ok(skipped)
-    }
-
-    async fn upsert(&mut self, rows: &Rows, run: Run) -> Result<usize, Fault> {
-        let (table, key, columns) = (&rows.table, &rows.key, run.columns().to_vec());
-        let connection = self.connection();
-        connection.copy(Target::Staging, run).await?;
-        if let Some(offsets) = &rows.offset_ids {
-            connection.execute(&sql::rename_reused_offsets(table, key, offsets)).await?;
-        }
-        let clear = sql::clear_staging();
-        if !table.may_skip_rows {
-            let upsert = sql::upsert(table, &columns, key);
-            return connection.execute(&format!("{upsert}; {clear}")).await.map(|()| 0);
-        }
-        let skipped = connection.count(&sql::upsert_counting_skipped(table, &columns, key)).await?;
-        connection.execute(&clear).await.map(|()| skipped)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The connection's side of a table sink: it changes the table and commits rows.
 
 mod load;
+mod upsert;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use crate::fields::Fields;
 use crate::layout::{Definition, Layout};
 use crate::rows::Rows;
 use crate::transaction_size::TransactionSize;
-use crate::{Connection, Database, Dialect, Fault, Table, TableConfig, quote_all, sql};
+use crate::{Connection, Database, Dialect, Fault, Table, TableConfig, sql};
 
 /// How long a description is trusted, where others can alter the table meanwhile.
 const DESCRIPTION_LIFE: Duration = Duration::from_secs(1);
@@ -32,8 +33,10 @@ pub struct Session {
     described: Instant,
     changes_seen: u64,
     pinned: HashSet<String>,
-    /// Set while this connection has a staging table like `table`, to the name of its own column.
-    staged: Option<String>,
+    /// While this connection has a staging table like `table`, the names of its own columns.
+    staged: Vec<String>,
+    /// The name of the table of versions, once it is known to be there.
+    versions: Option<String>,
     /// Until a reconnect nothing is written, so that no row overtakes those to be sent again.
     broken: Option<Error>,
     pub last_used: Instant,
@@ -58,7 +61,8 @@ impl Session {
             described: Instant::now(),
             changes_seen: 0,
             pinned: HashSet::new(),
-            staged: None,
+            staged: Vec::new(),
+            versions: None,
             broken: None,
             last_used: Instant::now(),
             size: TransactionSize::new(deadline),
@@ -71,7 +75,7 @@ impl Session {
         self.last_used = Instant::now();
         if self.connection.is_none() {
             self.connection = Some(self.database.connect(&self.link).await?);
-            self.staged = None;
+            (self.staged, self.versions) = (Vec::new(), None);
             self.link.up();
         } else if self.is_up_to_date() {
             return Ok(());
@@ -120,7 +124,7 @@ impl Session {
         self.described = Instant::now();
         let changed = table != *self.table;
         if changed {
-            (self.table, self.staged) = (Arc::new(table), None);
+            (self.table, self.staged, self.versions) = (Arc::new(table), Vec::new(), None);
         }
         Ok(changed)
     }
@@ -129,7 +133,14 @@ impl Session {
     fn layout(&self, fields: &Fields) -> Result<Layout> {
         let layout = Layout::new(fields, &self.table);
         if self.table.exists && layout.key(fields).is_none() {
-            return Err(self.not_a_key("it lacks such a column"));
+            let key = Vec::from_iter(fields.key.iter().map(|at| fields.list[*at].name.clone()));
+            return Err(self.not_a_key(&key, "it lacks such a column"));
+        }
+        if let Some(version) = layout.missing_version(fields) {
+            let table = &self.config.table_name;
+            return Err(Error::fatal(format!(
+                "table {table} has no column {version:?} for its version; add it"
+            )));
         }
         match layout.missing_declared(fields) {
             None => Ok(layout),
@@ -150,8 +161,8 @@ impl Session {
         if let Some(refusal) = self.attempt(&sql::rehearsal(&self.table), "ROLLBACK").await? {
             return Err(refusal.at(format!("cannot {deed} table {name}")));
         }
-        let key = self.layout(fields)?.key(fields).unwrap_or_default();
-        self.stage(&Arc::clone(&self.table), &key).await?;
+        let rules = self.layout(fields)?.rules(fields);
+        self.stage(&Arc::clone(&self.table), &rules).await?;
         Ok(format!("table {name} {finding}"))
     }
 
@@ -161,9 +172,10 @@ impl Session {
             let rows = self.plan(fields).await?;
             let columns = rows.definitions(&Vec::from_iter(rows.planned_columns()));
             if columns.is_empty() {
-                return self.stage(&rows.table, &rows.key).await;
+                return self.stage(&rows.table, &rows.rules).await;
             }
-            match self.change(&sql::add(&self.table, &columns, &rows.key_names())).await? {
+            let statements = self.additions(&rows, &columns).await?;
+            match self.change(&statements).await? {
                 None => self.added(&columns).await?,
                 // Another writer got there first.
                 Some(_) if self.describe().await? => {}
@@ -261,31 +273,5 @@ impl Session {
             // A commit that failed has ended its transaction already.
             _ => Ok(()),
         }
-    }
-
-    /// Makes the staging table, and upserts nothing from it to see that the key is one.
-    async fn stage(&mut self, table: &Table, key: &[usize]) -> Result<()> {
-        let arrival = Some(sql::arrival_column(table));
-        if key.is_empty() || self.staged == arrival {
-            return Ok(());
-        }
-        if let Some(refusal) = self.attempt(&sql::create_staging(table), "COMMIT").await? {
-            return Err(refusal.at("cannot create the temporary table that upsert needs"));
-        }
-        let columns: Vec<String> = key.iter().map(|at| table.columns[*at].name.clone()).collect();
-        if let Some(refusal) = self.attempt(&sql::upsert(table, &columns, key), "ROLLBACK").await? {
-            return Err(self.not_a_key(&refusal.to_string()));
-        }
-        self.staged = arrival;
-        Ok(())
-    }
-
-    fn not_a_key(&self, why: &str) -> Error {
-        let names: Vec<String> = self.config.key().iter().map(ToString::to_string).collect();
-        Error::fatal(format!(
-            "cannot upsert into {} by ({}): {why}; the table needs a primary key or unique index on exactly those columns",
-            self.config.table_name,
-            quote_all(&names)
-        ))
     }
 }

@@ -18,13 +18,13 @@ const IDLE_SECONDS: u32 = 5;
 
 #[derive(Args)]
 pub struct Ingest {
-    /// Where to read: amqp(s)://, rabbitmq-stream(+tls)://, kafka:// or file://
+    /// Where to read: amqp(s)://, rabbitmq-stream(+tls)://, kafka://, postgres(ql):// or file://
     #[arg(long, value_name = "URI", env = "FAUCET_SOURCE_URI", hide_env_values = true)]
     source_uri: String,
-    /// The queue, stream or topic to read
+    /// The queue, stream, topic or table to read
     #[arg(long, value_name = "NAME")]
     source_table: Option<String>,
-    /// Where to write: duckdb://, postgres(ql)://, or any scheme of --source-uri
+    /// Where to write: duckdb://, or any scheme of --source-uri
     #[arg(long, value_name = "URI", env = "FAUCET_DEST_URI", hide_env_values = true)]
     dest_uri: String,
     /// The table, schema.table, queue, stream or topic to write [default: the source's name]
@@ -79,17 +79,21 @@ impl Ingest {
     fn check_source(&self, kind: Kind) -> Result<(), String> {
         let noun = kind.noun();
         Err(match (kind, &self.source_table) {
-            (Kind::DuckDb | Kind::Postgres, _) => {
-                "--source-uri: faucet writes to databases but does not read them".to_owned()
+            (Kind::DuckDb, _) => {
+                "--source-uri: faucet writes to DuckDB but does not read it".to_owned()
+            }
+            (Kind::Postgres, _) if self.follow => {
+                "a table is read once; to follow its changes, use postgres_cdc in a pipeline file"
+                    .to_owned()
             }
             (Kind::File, Some(_)) => "a file has no tables; leave --source-table out".to_owned(),
             (Kind::File, None) if self.follow => {
                 "a file is read to its end; leave --follow out".to_owned()
             }
-            (Kind::Queue | Kind::Stream | Kind::Kafka, None) => {
+            (Kind::Queue | Kind::Stream | Kind::Kafka | Kind::Postgres, None) => {
                 format!("--source-table must name the {noun} to read")
             }
-            (Kind::File | Kind::Queue, _) if self.consumer.is_some() => {
+            (Kind::File | Kind::Queue | Kind::Postgres, _) if self.consumer.is_some() => {
                 format!("no place is kept in a {noun}; leave --consumer out")
             }
             _ => return Ok(()),
@@ -105,6 +109,7 @@ impl Ingest {
             (Kind::File, None, _) => Ok(String::new()),
             (Kind::File, Some(_), _) => Err("a file has no tables; leave --dest-table out".into()),
             (_, Some(name), _) => Ok(name.clone()),
+            (_, None, Some(name)) if source.kind == Kind::Postgres => Ok(name.to_owned()),
             // A dot in a queue's name names no schema.
             (Kind::DuckDb | Kind::Postgres, None, Some(name)) if name.contains(['.', '"']) => {
                 Ok(format!("\"{}\"", name.replace('"', "\"\"")))
@@ -122,9 +127,12 @@ impl Ingest {
             Kind::Kafka => {
                 (config["topics"], config["group_id"]) = (json!([name]), consumer.into())
             }
-            Kind::File | Kind::DuckDb | Kind::Postgres => {}
+            Kind::Postgres => {
+                config["query"] = select_all(name.as_str().unwrap_or_default()).into()
+            }
+            Kind::File | Kind::DuckDb => {}
         }
-        if kind != Kind::File && !self.follow {
+        if !matches!(kind, Kind::File | Kind::Postgres) && !self.follow {
             config["idle_timeout_secs"] = IDLE_SECONDS.into();
         }
         json!({"type": kind.connector(), "config": config})
@@ -151,6 +159,21 @@ impl Ingest {
         }
         Ok(json!({"type": kind.connector(), "config": config}))
     }
+}
+
+/// The name is spelled exactly, as a table sink takes it: a part with a dot is in double quotes.
+fn select_all(table: &str) -> String {
+    let mut is_quoted = false;
+    let parts = table.split(|letter| {
+        is_quoted ^= letter == '"';
+        letter == '.' && !is_quoted
+    });
+    let quote = |part: &str| {
+        let inner = part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let name = inner.map_or(part.to_owned(), |inner| inner.replace("\"\"", "\""));
+        format!("\"{}\"", name.replace('"', "\"\""))
+    };
+    format!("SELECT * FROM {}", parts.map(quote).collect::<Vec<_>>().join("."))
 }
 
 /// The same for each run into one destination, so that a second run goes on from the first.

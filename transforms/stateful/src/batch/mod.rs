@@ -5,7 +5,7 @@ mod metadata;
 use std::time::Duration;
 
 use faucet_core::json::{Invalid, Json, MAX_DEPTH};
-use faucet_core::record::{OrderKey, Form, Message, Position, View};
+use faucet_core::record::{Form, Message, OrderKey, Position, View};
 use faucet_core::{
     Claim, Record, Result, Results, RowError, StatefulConfig, StatefulTransform, StepContext,
     TransformConfig, async_trait,

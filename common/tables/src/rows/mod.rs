@@ -1,5 +1,8 @@
 //! A group's values as the text that the table's columns read.
 
+mod changes;
+
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,17 +12,23 @@ use faucet_core::json::{Json, Kind};
 use crate::column_type::ColumnType;
 use crate::fields::{self, DATA, Field, Fields, METADATA, MSG_ID, unfit};
 use crate::layout::{Definition, Layout, MAX_COLUMNS};
-use crate::{Column, Dialect, Table, UnknownFields, cell, sql};
+use crate::upsert::Rules;
+use crate::{Column, Dialect, Table, UnknownFields, cell};
 
 pub struct Rows {
     /// The table as it would be with every planned column.
     pub table: Arc<Table>,
     planned: Vec<Definition>,
-    /// The key's columns; empty when appending.
-    pub key: Vec<usize>,
+    pub rules: Rules,
     pub offset_ids: Option<OffsetIds>,
     pub failed: Vec<(usize, RowError)>,
+    /// How many records are neither rows nor faults.
+    pub skipped: usize,
     rows: Vec<Row>,
+    /// The rows that stand for a truncate, each with its stamp.
+    truncations: HashMap<usize, u128>,
+    /// The rows at which a run must start, in order.
+    cuts: Vec<usize>,
     cells: Vec<Cell>,
     text: Vec<u8>,
 }
@@ -44,11 +53,12 @@ impl OffsetIds {
 
 struct Row {
     record: usize,
+    deletes: bool,
     cells: Range<usize>,
 }
 
 struct Cell {
-    /// One past the table's last column stands for the row's place in the staging table.
+    /// Past the table's last column are the staging table's own.
     column: u32,
     is_null: bool,
     text: Range<usize>,
@@ -66,21 +76,35 @@ impl Rows {
         let mut rows = Self {
             table,
             planned,
-            key: layout.key(fields).unwrap_or_default(),
+            rules: layout.rules(fields),
+            skipped: fields.skipped,
+            truncations: HashMap::new(),
+            cuts: Vec::new(),
             offset_ids: OffsetIds::new(fields, layout),
             failed: fields.failed.clone(),
             rows: Vec::with_capacity(fields.rows.len()),
             cells: Vec::with_capacity(values),
             text: Vec::with_capacity(bytes),
         };
-        for row in &fields.rows {
-            let start = rows.cells.len();
-            match rows.add_cells(row, fields, layout, dialect) {
-                Ok(()) => {
-                    rows.rows.push(Row { record: row.record, cells: start..rows.cells.len() })
+        for (at, row) in fields.rows.iter().enumerate() {
+            let (start, change) = (rows.cells.len(), fields.changes.get(at));
+            let added = match change {
+                Some(change) if change.truncates => {
+                    rows.truncations.insert(rows.rows.len(), change.stamp);
+                    Ok(())
                 }
-                Err(error) => rows.failed.push((row.record, error)),
+                _ if rows.rules.key.is_empty() => rows.add_cells(row, fields, layout, dialect),
+                _ => (rows.add_cells(row, fields, layout, dialect))
+                    .and_then(|()| rows.add_own_cells(row, change, fields, layout, dialect)),
+            };
+            let (record, deletes) = (row.record, row.deletes);
+            match added {
+                Ok(()) => rows.rows.push(Row { record, deletes, cells: start..rows.cells.len() }),
+                Err(error) => rows.failed.push((record, error)),
             }
+        }
+        if rows.rules.are_changes {
+            rows.cuts = rows.find_cuts();
         }
         rows
     }
@@ -104,31 +128,62 @@ impl Rows {
                 None => return Err(no_column(&field.name, layout.unknown)),
             };
             let (column, start) = (&self.table.columns[at], self.text.len());
+            let is_version = self.rules.version == Some(at);
+            let is_needed = || is_version || self.rules.key.contains(&at);
+            // The database computes a generated column of a mirror itself.
+            if (row.deletes && !is_needed())
+                || (self.rules.are_changes && column.type_name == "generated")
+            {
+                continue;
+            }
+            if is_version
+                && value.kind() == Kind::Number
+                && matches!(column.kind, ColumnType::Text { .. })
+            {
+                return Err(unfit(format!(
+                    "the version is a number, and the text column {:?} would put 9 above 10; change its type",
+                    column.name
+                )));
+            }
             // A body that reads `null` is a value like any other.
             let is_null = value.kind() == Kind::Null
                 && !(field.declared.is_some() && matches!(column.kind, ColumnType::Json { .. }));
             // A blank key is left to fail, since NULL identifies no row.
-            let is_null =
-                is_null || (cell::is_blank(value, &column.kind) && !self.key.contains(&at));
-            if !is_null && let Err(why) = cell::write(value, &column.kind, dialect, &mut self.text)
-            {
-                let respelled = respell(field, value, column, dialect).ok_or_else(|| {
-                    let (name, type_name) = (&column.name, &column.type_name);
-                    let value = value.kind().described();
-                    unfit(format!("column {name:?} ({type_name}) cannot take {value} here: {why}"))
-                })?;
-                self.text.splice(start.., respelled);
+            let is_null = is_null
+                || (cell::is_blank(value, &column.kind) && !is_needed() && !self.rules.are_changes);
+            if !is_null {
+                self.write_value(at, field, value, dialect)?;
             }
             self.cells.push(Cell { column: at as u32, is_null, text: start..self.text.len() });
         }
         if ignored && self.cells.len() == first_cell {
             return Err(unfit("none of its fields has a column, so nothing would be kept".into()));
         }
-        if !self.key.is_empty() {
-            let (column, start) = (self.table.columns.len() as u32, self.text.len());
-            self.text.extend_from_slice(itoa::Buffer::new().format(row.record).as_bytes());
-            self.cells.push(Cell { column, is_null: false, text: start..self.text.len() });
-        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_value(
+        &mut self,
+        at: usize,
+        field: &Field,
+        value: Json<'_>,
+        dialect: &Dialect,
+    ) -> Result<(), RowError> {
+        let (column, start) = (&self.table.columns[at], self.text.len());
+        let Err(why) = cell::write(value, &column.kind, dialect, &mut self.text) else {
+            return Ok(());
+        };
+        let respelled = match self.rules.are_changes {
+            true => changes::as_postgres_wrote(value, column, dialect),
+            false => respell(field, value, column, dialect),
+        };
+        let respelled = respelled.ok_or_else(|| {
+            let (name, type_name) = (&column.name, &column.type_name);
+            let value = value.kind().described();
+            unfit(format!("column {name:?} ({type_name}) cannot take {value} here: {why}"))
+        })?;
+        self.text.splice(start.., respelled);
         Ok(())
     }
 
@@ -147,7 +202,7 @@ impl Rows {
     }
 
     pub fn key_names(&self) -> Vec<&String> {
-        self.key.iter().map(|at| &self.table.columns[*at].name).collect()
+        self.rules.key.iter().map(|at| &self.table.columns[*at].name).collect()
     }
 
     /// The columns that a row has a value for.
@@ -171,9 +226,13 @@ impl Rows {
         let mut rest = range;
         std::iter::from_fn(move || {
             let start = rest.next()?;
-            let given = self.defaults_given(start);
+            let cut = self.cuts.get(self.cuts.partition_point(|cut| *cut <= start));
+            let end = cut.map_or(rest.end, |cut| rest.end.min(*cut));
+            // A delete fills no column, so it can go with any rows.
+            let mut writes = (start..end).filter(|row| !self.rows[*row].deletes);
+            let given = self.defaults_given(writes.next().unwrap_or(start));
             let differs = |row: &usize| any_default && self.defaults_given(*row) != given;
-            rest.start = rest.clone().find(differs).unwrap_or(rest.end);
+            rest.start = writes.find(differs).unwrap_or(end);
             Some(Run::new(self, start..rest.start, &given, absent))
         })
     }
@@ -235,9 +294,9 @@ impl Run {
                 columns.push(column.name.clone());
             }
         }
-        if !rows.key.is_empty() {
+        for name in rows.rules.own_columns(&rows.table) {
             places.push(columns.len());
-            columns.push(sql::arrival_column(&rows.table));
+            columns.push(name);
         }
         Self { rows: Arc::clone(rows), range, columns, places }
     }

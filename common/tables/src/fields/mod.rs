@@ -1,8 +1,11 @@
 //! Splits records into named JSON values, as the column mapping says.
 
+mod changes;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
+pub use changes::Change;
 use faucet_core::json::{self, Json, Kind};
 use faucet_core::path::is_variant;
 use faucet_core::record::{Message, View};
@@ -11,6 +14,7 @@ use faucet_core::{ErrorKind, Path, Record, RowError};
 use crate::config::{ColumnMapping, Mapping, UnknownFields};
 use crate::infer;
 use crate::message::{self, IdKind};
+use crate::upsert::Rules;
 
 /// The fields of the `message` mapping, as indexes of [`Fields::list`].
 pub const DATA: usize = 0;
@@ -24,7 +28,14 @@ pub struct Fields {
     pub list: Vec<Field>,
     /// The key's fields, as indexes of `list`.
     pub key: Vec<usize>,
+    pub version: Option<usize>,
     pub rows: Vec<Row>,
+    /// Under the `changes` mapping, one for each row.
+    pub changes: Vec<Change>,
+    /// How many records are neither rows nor faults.
+    pub skipped: usize,
+    /// What the rows may do to their keys, less the columns of those.
+    pub rules: Rules,
     pub failed: Vec<(usize, RowError)>,
     /// A `msg_id` is a hash, for want of a producer's id.
     pub has_hashed_id: bool,
@@ -56,6 +67,8 @@ pub struct Field {
 
 pub struct Row {
     pub record: usize,
+    /// It has only its key and its version.
+    pub deletes: bool,
     values: Range<usize>,
 }
 
@@ -66,15 +79,16 @@ struct Value {
 
 impl Fields {
     pub fn split(records: &[Record], mapping: &Mapping) -> Self {
+        if mapping.columns == ColumnMapping::Changes {
+            changes::learn_key(records, mapping);
+        }
         let mut fields = Self::of(mapping);
         fields.text.reserve(records.iter().map(|record| record.payload().len()).sum());
         fields.rows.reserve(records.len());
         for (index, record) in records.iter().enumerate() {
-            let start = fields.values.len();
             match fields.add_record(index, &record.view(), mapping) {
-                Ok(()) => {
-                    fields.rows.push(Row { record: index, values: start..fields.values.len() });
-                }
+                Ok(Some(row)) => fields.rows.push(row),
+                Ok(None) => fields.skipped += 1,
                 Err(error) => fields.failed.push((index, error)),
             }
         }
@@ -91,7 +105,12 @@ impl Fields {
     /// A row's values, each with its field's index.
     #[inline]
     pub fn values(&self, row: &Row) -> impl Iterator<Item = (usize, Json<'_>)> {
-        self.values[row.values.clone()].iter().map(|value| (value.field, self.json(value)))
+        self.values_in(row.values.clone())
+    }
+
+    #[inline]
+    pub fn values_in(&self, range: Range<usize>) -> impl Iterator<Item = (usize, Json<'_>)> {
+        self.values[range].iter().map(|value| (value.field, self.json(value)))
     }
 
     /// How many values there are, and their size in bytes.
@@ -108,13 +127,18 @@ impl Fields {
             ColumnMapping::Json { column } => &[(column, infer::JSON)],
             // The next dead letter may hold any kind of value, and must not be refused.
             ColumnMapping::AutoMap if mapping.dead_letters => &[("payload", infer::JSON)],
-            ColumnMapping::AutoMap => &[],
+            ColumnMapping::AutoMap | ColumnMapping::Changes => &[],
         };
         for &(name, type_name) in declared {
             let field = fields.named(name);
             fields.list[field].declared = Some(type_name);
         }
-        fields.key = mapping.key.iter().map(|path| fields.named(path.as_str())).collect();
+        fields.key =
+            mapping.key_names.get().into_iter().flatten().map(|name| fields.named(name)).collect();
+        fields.version = mapping.version.as_ref().map(|path| fields.named(path.as_str()));
+        fields.rules.are_changes = mapping.columns == ColumnMapping::Changes;
+        fields.rules.deletes = fields.rules.are_changes || mapping.delete_when.is_some();
+        fields.rules.keeps_versions = mapping.keeps_versions;
         fields
     }
 
@@ -127,6 +151,8 @@ impl Fields {
             field.is_timestamp = mapping.timestamps.iter().any(is_it);
             field.respell = mapping.dead_letters.then_some(write_as_string);
         }
+        // As text, times with different offsets would compare wrongly.
+        self.version.into_iter().for_each(|field| self.list[field].is_timestamp = true);
         if mapping.columns == ColumnMapping::Message {
             self.list[METADATA].respell.get_or_insert(message::write_without_nul);
         }
@@ -162,16 +188,39 @@ impl Fields {
         record: usize,
         view: &View<'_>,
         mapping: &Mapping,
-    ) -> Result<(), RowError> {
+    ) -> Result<Option<Row>, RowError> {
+        let (start, mut kept) = (self.values.len(), Vec::new());
+        mapping
+            .delete_when
+            .iter()
+            .try_for_each(|condition| condition.apply(view.record(), &mut kept))?;
+        let deletes = !kept.is_empty();
         match mapping.columns {
+            ColumnMapping::Changes => return self.add_change(record, view, mapping),
             ColumnMapping::Message => self.add_message(record, view)?,
+            _ if deletes => {}
             ColumnMapping::Json { .. } => self.add(record, 0, view.json()?)?,
             ColumnMapping::AutoMap => self.add_members(record, view.fields()?)?,
         }
         for (part, path) in mapping.key.iter().enumerate() {
-            self.add_key(record, self.key[part], path, view)?;
+            self.add_found("key", record, self.key[part], path, view)?;
         }
-        Ok(())
+        if let Some((field, path)) = self.version.zip(mapping.version.as_ref()) {
+            self.add_found("version", record, field, path, view)?;
+            self.unquote_number(field);
+        }
+        Ok(Some(Row { record, deletes, values: start..self.values.len() }))
+    }
+
+    /// As text, as a CSV cell has it, version 9 would be above version 10.
+    fn unquote_number(&mut self, field: usize) {
+        let Some((_, at)) = self.list[field].last else { return };
+        let Range { start, end } = self.values[at].text;
+        if let [b'"', inner @ .., b'"'] = &self.text[start..end]
+            && Json::parse(inner).is_ok_and(|it| it.kind() == Kind::Number && it.bytes() == inner)
+        {
+            self.values[at].text = start + 1..end - 1;
+        }
     }
 
     fn add_message(&mut self, record: usize, view: &View<'_>) -> Result<(), RowError> {
@@ -216,8 +265,10 @@ impl Fields {
         Ok(field)
     }
 
-    fn add_key(
+    /// `role` says what the value is needed as.
+    fn add_found(
         &mut self,
+        role: &str,
         record: usize,
         field: usize,
         path: &Path,
@@ -228,12 +279,19 @@ impl Fields {
         {
             self.add(record, field, Json::trusted(&found.into_json()))?;
         }
+        self.ensure_scalar(role, record, field)
+    }
+
+    fn ensure_scalar(&self, role: &str, record: usize, field: usize) -> Result<(), RowError> {
         let problem = match self.value_in(record, field).map(Json::kind) {
             Some(Kind::String | Kind::Number | Kind::Bool) => return Ok(()),
             Some(other) => other.described(),
             None => "missing",
         };
-        Err(unfit(format!("the key {:?} is {problem}; upsert needs a value there", path.as_str())))
+        Err(unfit(format!(
+            "the {role} {:?} is {problem}; upsert needs a value there",
+            self.list[field].name
+        )))
     }
 
     #[inline]
