@@ -1,6 +1,7 @@
 //! The network between one connector and its servers.
 
 use faucet_testkit::kafka::Gate;
+use faucet_testkit::postgres::Postgres;
 use faucet_testkit::{Direction, Proxy};
 
 use super::tally::MARKER;
@@ -21,6 +22,13 @@ impl Link {
             Self::Proxies(proxies) => proxies,
             Self::Kafka(gate) => std::slice::from_ref(&gate.proxy),
         }
+    }
+
+    /// A database's URL through this link.
+    pub fn url_of(&self, postgres: &Postgres, database: &str) -> String {
+        let [direct, proxied] =
+            [postgres.port, self.proxies()[0].port].map(|port| format!(":{port}/"));
+        postgres.url(database).replace(&direct, &proxied) + "?sslmode=disable"
     }
 
     /// The index of a server that the connector is connected to.

@@ -10,6 +10,7 @@ mod compound;
 mod destination;
 mod fault;
 mod link;
+mod origin;
 mod outage;
 mod pipeline;
 mod report;

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::cluster::{Cluster, Queue};
 use super::destination::Destination;
 use super::link::Link;
+use super::origin::{OUTBOX_WINDOW, Origin};
 use super::tally::{Tally, row};
 
 /// Windows are kept well below a burst, so that the bound on duplicates means something.
@@ -43,6 +44,9 @@ pub enum Kind {
     QueueToKafka,
     /// A queue, with automatic prefetch, to a queue, a stream and a file.
     FanOut,
+    OutboxToQueue,
+    /// A table's changes, with `deduplicate`.
+    ChangesToStream,
 }
 
 impl Kind {
@@ -52,6 +56,7 @@ impl Kind {
             Self::FileToStream => 430,
             Self::StreamToFile => 300,
             Self::StreamToTable => 200,
+            Self::ChangesToStream => 60,
             Self::QueueToKafka => 10,
             _ => 15,
         }
@@ -67,7 +72,8 @@ impl Kind {
     /// The most rows that one fault may repeat at one destination, with the position up to date.
     pub fn window(self) -> u64 {
         match self {
-            Self::FileToStream => 0,
+            Self::FileToStream | Self::ChangesToStream => 0,
+            Self::OutboxToQueue => OUTBOX_WINDOW,
             Self::FileToQueue | Self::QueueToFile => WINDOW,
             Self::StreamToFile => FILE_WINDOW,
             Self::StreamToTable => 2 * TABLE_BATCH,
@@ -82,10 +88,11 @@ impl Kind {
         matches!(self, Self::FileToQueue | Self::StreamToFile | Self::StreamToTable)
     }
 
-    /// What it reads, unless that is a file.
+    /// What it reads, unless that is a file or a table.
     pub fn source(self) -> Option<Queue> {
         match self {
             Self::FileToQueue | Self::FileToStream => None,
+            Self::OutboxToQueue | Self::ChangesToStream => None,
             Self::StreamToFile | Self::StreamToTable => Some(IN_STREAM),
             _ => Some(IN_QUEUE),
         }
@@ -101,7 +108,7 @@ impl fmt::Display for Kind {
 pub struct Pipeline<'a> {
     pub kind: Kind,
     pub cluster: &'a Cluster,
-    /// The source's comes first, if it has one.
+    /// A broker source's comes first, and a table source's last.
     pub links: Vec<Link>,
     /// What it uses on the cluster, in the order of `links`.
     pub queues: Vec<Queue>,
@@ -112,6 +119,7 @@ pub struct Pipeline<'a> {
     pub give_up_after_secs: Option<u64>,
     /// Whether their file sink has no room.
     pub disk_is_full: bool,
+    origin: Option<Origin>,
     faucet: Faucet,
     config: Value,
     metrics_port: u16,
@@ -138,17 +146,24 @@ impl<'a> Pipeline<'a> {
             sent: 0,
             give_up_after_secs: None,
             disk_is_full: false,
+            origin: None,
             faucet,
             config,
             metrics_port,
         };
         new.add_source().await;
         new.add_sinks().await;
+        if matches!(kind, Kind::OutboxToQueue | Kind::ChangesToStream) {
+            let (origin, source, link) = Origin::new(kind == Kind::OutboxToQueue).await;
+            (new.origin, new.config["pipeline"]["source"]) = (Some(origin), source);
+            new.links.push(link);
+        }
         new
     }
 
     async fn add_source(&mut self) {
         let source = match self.kind.source() {
+            None if self.kind == Kind::OutboxToQueue => return,
             None => {
                 self.config["pipeline"]["state"] = file("state");
                 file("in.jsonl")
@@ -170,10 +185,17 @@ impl<'a> Pipeline<'a> {
 
     async fn add_sinks(&mut self) {
         let (key, sinks) = match self.kind {
-            Kind::FileToQueue | Kind::QueueToQueue => ("sink", self.queue_sink().await),
+            Kind::FileToQueue | Kind::QueueToQueue | Kind::OutboxToQueue => {
+                ("sink", self.queue_sink().await)
+            }
             Kind::QueueToFile | Kind::StreamToFile => ("sink", self.file_sink()),
             Kind::FileToStream => {
                 let once = json!({"deduplicate": true, "producer_name": "writer"});
+                ("sink", self.stream_sink(once).await)
+            }
+            Kind::ChangesToStream => {
+                let once =
+                    json!({"deduplicate": true, "producer_name": "writer", "value_field": "after"});
                 ("sink", self.stream_sink(once).await)
             }
             Kind::StreamToTable => ("sink", self.table_sink().await),
@@ -206,14 +228,12 @@ impl<'a> Pipeline<'a> {
     async fn table_sink(&mut self) -> Value {
         let postgres = Postgres::shared().await;
         let (database, link) = (postgres.database().await, Link::to([postgres.port]).await);
-        let [direct, proxied] =
-            [postgres.port, link.proxies()[0].port].map(|port| format!(":{port}/"));
-        let sql = postgres.client(&database);
+        let (sql, url) = (postgres.client(&database), link.url_of(postgres, &database));
         sql.run("CREATE TABLE records (id bigint, text text); CREATE INDEX ON records (id)").await;
         self.links.push(link);
         self.check(Destination::Table(sql));
         json!({"type": "postgres", "config": {
-            "connection_url": postgres.url(&database).replace(&direct, &proxied) + "?sslmode=disable",
+            "connection_url": url,
             "table_name": "records",
             "column_mapping": "auto_map",
             "batch_size": TABLE_BATCH,
@@ -302,15 +322,19 @@ impl<'a> Pipeline<'a> {
     /// Gives the source its next `count` records. A queue or stream gets them from a second faucet,
     /// which is returned, and which no fault touches.
     pub fn feed(&mut self, count: u64, rate: Option<u64>) -> Result<Option<Running>> {
+        let ids = self.sent..self.sent + count;
+        self.sent = ids.end;
+        self.destinations.iter_mut().for_each(|(_, tally)| tally.expect(self.sent));
+        if let Some(origin) = &self.origin {
+            return origin.insert(ids).map(|()| None);
+        }
         let (source, path) = (self.kind.source(), self.faucet.path("in.jsonl"));
         let grows = source.is_none();
         let input =
             File::options().create(true).write(true).append(grows).truncate(!grows).open(path)?;
         let mut input = BufWriter::with_capacity(1 << 20, input);
-        (self.sent..self.sent + count).try_for_each(|id| writeln!(input, "{}", row(id)))?;
+        ids.into_iter().try_for_each(|id| writeln!(input, "{}", row(id)))?;
         input.flush()?;
-        self.sent += count;
-        self.destinations.iter_mut().for_each(|(_, tally)| tally.expect(self.sent));
 
         let Some(queue) = source else { return Ok(None) };
         let key = if queue.kind == QueueKind::Stream { "stream" } else { "routing_key" };

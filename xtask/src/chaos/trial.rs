@@ -19,7 +19,7 @@ const MOST_MISSES: u32 = 12;
 pub struct Trial<'a> {
     pub pipeline: Pipeline<'a>,
     pub hits: Vec<Hit>,
-    /// A pipeline that reads a file ends with each burst, and is started again on the grown file.
+    /// A pipeline that reads a file or a table ends with each burst, and is started again for the next.
     process: Option<Running>,
     /// Whether a run may fail, to be started again.
     pub may_fail: bool,
@@ -100,7 +100,8 @@ impl<'a> Trial<'a> {
                 let window = if fault.may_repeat() { kind.window() } else { 0 };
                 let unsaved = if fault == Fault::Kill && kind.replays() { delivered } else { 0 };
                 // A quorum queue may serve the new consumer before it takes back a dead node's messages.
-                let may_overtake = fault == Fault::KillNode && !kind.replays();
+                let may_overtake =
+                    fault == Fault::KillNode && kind.source().is_some() && !kind.replays();
                 let allowed_late = if may_overtake { window as usize } else { 0 };
                 let (fault, allowed) = (format!("{fault:?}"), window + unsaved);
                 self.hits.push(Hit { fault, ids, in_flight, allowed, allowed_late });
