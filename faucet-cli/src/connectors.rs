@@ -22,12 +22,14 @@ pub fn registry() -> Registry {
     connectors! { registry.sources, registry.absent_sources;
         "source-file" => faucet_source_file ["file", "csv", "jsonl", "stdin"],
         "source-generate" => faucet_source_generate ["generate"],
+        "source-http" => faucet_source_http ["http"],
         "source-kafka" => faucet_source_kafka ["kafka"],
         "source-postgres" => faucet_source_postgres ["postgres", "postgres_outbox", "postgres_cdc"],
         "source-rabbitmq" => faucet_source_rabbitmq ["rabbitmq"],
         "source-rabbitmq-stream" => faucet_source_rabbitmq_stream ["rabbitmq_stream"],
     }
     connectors! { registry.sinks, registry.absent_sinks;
+        "sink-http" => faucet_sink_http ["http"],
         "sink-kafka" => faucet_sink_kafka ["kafka"],
         "sink-rabbitmq" => faucet_sink_rabbitmq ["rabbitmq"],
         "sink-rabbitmq-stream" => faucet_sink_rabbitmq_stream ["rabbitmq_stream"],

@@ -6,6 +6,7 @@
 pub mod conformance;
 pub mod connect;
 pub mod duckdb;
+pub mod http;
 pub mod kafka;
 pub mod memory;
 pub mod postgres;

@@ -25,6 +25,8 @@ pub enum PythonPeer {
     Codecs,
     /// Confluent's Kafka consumer and Avro deserializer.
     Confluent,
+    /// The official library of Standard Webhooks.
+    Webhooks,
 }
 
 impl PythonPeer {
@@ -34,6 +36,7 @@ impl PythonPeer {
             Self::Celery => ("celery_peer.py", &PACKAGES[..]),
             Self::Codecs => ("codec_peer.py", &PACKAGES[..]),
             Self::Confluent => ("confluent_peer.py", &["confluent-kafka[avro]==2.16.2"][..]),
+            Self::Webhooks => ("webhooks_peer.py", &["standardwebhooks==1.4.2"][..]),
         };
         Ok(vec![tools::python_with(packages)?.into(), Self::file(script).into()])
     }

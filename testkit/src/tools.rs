@@ -65,7 +65,12 @@ pub fn debian_program(name: &str, packages: &[&str]) -> Result<PathBuf> {
         let archive = archive.context("apt-get downloaded nothing")?;
         quietly(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(prefix))
     };
-    on_path(name).map_or_else(|| Ok(install_once(name, unpack)?.join("usr/bin").join(name)), Ok)
+    let unpacked = || {
+        let prefix = install_once(name, unpack)?;
+        let places = ["usr/bin", "usr/sbin"].map(|directory| prefix.join(directory).join(name));
+        places.into_iter().find(|path| path.is_file()).context("the package lacks the program")
+    };
+    on_path(name).map_or_else(unpacked, Ok)
 }
 
 /// The interpreter of a virtual environment that has these packages, each `name==version`.

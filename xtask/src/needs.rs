@@ -18,6 +18,7 @@ pub fn programs() -> Result<()> {
     faucet_testkit::kafka::kcat()?;
     faucet_testkit::kafka::avro_python()?;
     tools::program("curl", "curl")?;
+    faucet_testkit::http::nginx()?;
     prometheus::server()?;
     prometheus::promtool()?;
     StreamPeer::Official.install()?;
@@ -25,6 +26,7 @@ pub fn programs() -> Result<()> {
     StreamPeer::Rstream.install()?;
     PythonPeer::Codecs.install()?;
     PythonPeer::Confluent.install()?;
+    PythonPeer::Webhooks.install()?;
     Ok(())
 }
 

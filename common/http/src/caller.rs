@@ -95,7 +95,7 @@ impl EndpointConfig {
                 let words = value.expose().split([' ', ',', ';', '=']);
                 secrets.extend(words.filter(|it| it.len() >= SHORTEST_SECRET).map(str::to_owned));
             }
-            match template.as_fixed().map(HeaderValue::try_from) {
+            match template.as_fixed().map(|text| HeaderValue::from_bytes(text.as_bytes())) {
                 Some(Ok(value)) => client = client.with_header(name, value),
                 Some(Err(_)) => return Err(unfit("it holds a line break or a control character")),
                 None if name == HOST => return Err(unfit("a record may not choose the host")),
@@ -170,7 +170,7 @@ impl Caller {
         for (name, template) in &self.templates {
             let within = |error: RowError| error.at(format_args!("header {name:?}"));
             let text = template.render(view, ErrorKind::Encode).map_err(within)?;
-            let value = HeaderValue::try_from(&*text).map_err(|_| {
+            let value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| {
                 let problem = "its value holds a line break or a control character";
                 within(RowError::new(ErrorKind::Encode, problem))
             })?;

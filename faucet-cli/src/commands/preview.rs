@@ -15,6 +15,8 @@ use crate::{console, runner};
 
 /// A broker with no message for this long has shown all that it has.
 const IDLE: Duration = Duration::from_secs(3);
+/// A listener has nothing until someone sends to it.
+const IDLE_LISTENER: Duration = Duration::from_secs(20);
 
 #[derive(Args)]
 pub struct Preview {
@@ -87,14 +89,17 @@ impl SourceConfig for Peek {
         // Going idle stops this source alone.
         let context = SourceContext { stop: context.stop.child_token(), ..context };
         let source = self.0.peek(context.clone()).await?;
-        Ok(Box::new(Peeking { source, context, may_idle: self.facts().messages }))
+        let facts = self.facts();
+        let listens = facts.reads.iter().any(|uri| uri.starts_with("http"));
+        let idle = facts.messages.then_some(if listens { IDLE_LISTENER } else { IDLE });
+        Ok(Box::new(Peeking { source, context, idle }))
     }
 }
 
 struct Peeking {
     source: Box<dyn Source>,
     context: SourceContext,
-    may_idle: bool,
+    idle: Option<Duration>,
 }
 
 #[async_trait]
@@ -103,7 +108,7 @@ impl Source for Peeking {
         let mut read = self.source.read();
         let batch = tokio::select! {
             batch = &mut read => batch,
-            () = tokio::time::sleep(IDLE), if self.may_idle => {
+            () = tokio::time::sleep(self.idle.unwrap_or_default()), if self.idle.is_some() => {
                 self.context.stop.cancel();
                 read.await
             }

@@ -16,7 +16,7 @@ const BUCKETS: [f64; 16] = [
     60.0,
 ];
 
-const COUNTERS: [(&str, &str); 12] = [
+const COUNTERS: [(&str, &str); 13] = [
     ("source_records_total", "Records read."),
     ("source_bytes_total", "Payload bytes read."),
     ("source_redelivered_total", "Messages that the broker had delivered before."),
@@ -28,6 +28,7 @@ const COUNTERS: [(&str, &str); 12] = [
     ("sink_dlq_records_total", "Rows sent to the DLQ, by kind."),
     ("resilience_retries_total", "Rows sent again."),
     ("resilience_poison_rows_total", "Rows that failed for good, by the action taken."),
+    ("http_responses_total", "HTTP answers given or got, by the class of their status."),
     ("reconnects_total", "Connections made again after a loss."),
 ];
 

@@ -47,6 +47,7 @@ fn stand_in(text: &str, name: &str) -> Option<String> {
         }
         _ if name.contains("REGISTRY") => "http://registry",
         _ if name.contains("URL") => return Some(format!("amqp://{name}")),
+        _ if name.contains("SIGNING") => "whsec_ZXhhbXBsZQ==",
         _ => "example",
     };
     Some(value.to_owned())

@@ -11,7 +11,7 @@ use faucet_core::{Descriptor, ErrorKind, RowError, TransformConfig};
 pub use key::Key;
 #[cfg(feature = "postgres")]
 pub use lookup::PostgresTable;
-pub use lookup::{FileTable, LookupConfig, LookupSource, OnMissing};
+pub use lookup::{FileTable, HttpTable, LookupConfig, LookupSource, OnMissing};
 
 pub const DESCRIPTORS: &[Descriptor<dyn TransformConfig>] = &[
     Descriptor::transform::<BatchConfig>("batch", "count: 100"),

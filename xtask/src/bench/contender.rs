@@ -3,15 +3,18 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Child;
 
 use crate::needs::Environment;
 
@@ -52,7 +55,26 @@ impl Contender {
 
     /// Runs it once. Its standard output is discarded, and any exit code but 0 is an error.
     pub async fn run(&self) -> Result<Sample> {
-        let mut measure = tokio::process::Command::new(&self.launcher.xtask)
+        let mut measure = self.start()?;
+        let _lifeline = measure.stdin.take();
+        finish(measure).await
+    }
+
+    /// The same for one that does not end by itself. It gets SIGTERM once `work` is done.
+    pub async fn run_until<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(Sample, T)> {
+        let mut measure = self.start()?;
+        let mut lifeline = measure.stdin.take().context("its input is piped")?;
+        let mut finished = pin!(finish(measure));
+        let done = tokio::select! {
+            done = work => done?,
+            early = &mut finished => return early.and(Err(anyhow!("it ended before its work did"))),
+        };
+        lifeline.write_all(b"\n").await?;
+        Ok((finished.await?, done))
+    }
+
+    fn start(&self) -> io::Result<Child> {
+        tokio::process::Command::new(&self.launcher.xtask)
             .args(["measure", "--"])
             .args(&self.command)
             .current_dir(&self.launcher.directory)
@@ -60,18 +82,16 @@ impl Contender {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .spawn()?;
-        let _lifeline = measure.stdin.take();
-        let output = measure.wait_with_output().await?;
-        let log = String::from_utf8_lossy(&output.stderr);
-        let last_lines: Vec<&str> = log.lines().rev().take(8).collect();
-        ensure!(
-            output.status.success(),
-            "{}",
-            Vec::from_iter(last_lines.into_iter().rev()).join("\n")
-        );
-        Ok(serde_json::from_slice(&output.stdout)?)
+            .spawn()
     }
+}
+
+async fn finish(measure: Child) -> Result<Sample> {
+    let output = measure.wait_with_output().await?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    let last_lines: Vec<&str> = log.lines().rev().take(8).collect();
+    ensure!(output.status.success(), "{}", Vec::from_iter(last_lines.into_iter().rev()).join("\n"));
+    Ok(serde_json::from_slice(&output.stdout)?)
 }
 
 /// Runs a command and prints its [`Sample`]. This is a small process of its own because a child's
@@ -107,10 +127,13 @@ impl Measure {
     }
 }
 
-/// The benchmark holds the other end of the input, so no contender outlives it.
+/// The benchmark holds the other end of the input, so no contender outlives it. A line asks the
+/// contender to stop.
 fn kill_when_input_ends(contender: Pid) {
     std::thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        for _ in io::stdin().lines().map_while(Result::ok) {
+            let _ = kill(contender, Signal::SIGTERM);
+        }
         let _ = kill(contender, Signal::SIGKILL);
     });
 }

@@ -6,6 +6,7 @@ mod baselines;
 mod chart;
 mod contender;
 mod input;
+mod mq_bridge;
 mod report;
 mod workloads;
 

@@ -18,13 +18,13 @@ const IDLE_SECONDS: u32 = 5;
 
 #[derive(Args)]
 pub struct Ingest {
-    /// Where to read: amqp(s)://, rabbitmq-stream(+tls)://, kafka://, postgres(ql):// or file://
+    /// Where to read: amqp(s)://, rabbitmq-stream(+tls)://, kafka://, postgres(ql)://, file://, or http:// to listen
     #[arg(long, value_name = "URI", env = "FAUCET_SOURCE_URI", hide_env_values = true)]
     source_uri: String,
     /// The queue, stream, topic or table to read
     #[arg(long, value_name = "NAME")]
     source_table: Option<String>,
-    /// Where to write: duckdb://, or any scheme of --source-uri
+    /// Where to write: duckdb://, https://, or any scheme of --source-uri
     #[arg(long, value_name = "URI", env = "FAUCET_DEST_URI", hide_env_values = true)]
     dest_uri: String,
     /// The table, schema.table, queue, stream or topic to write [default: the source's name]
@@ -63,7 +63,11 @@ impl Ingest {
 
     fn document(&self) -> Result<Value, String> {
         let parse = |flag, uri| Endpoint::parse(uri).map_err(|why| format!("{flag}: {why}"));
-        let source = parse("--source-uri", &self.source_uri)?;
+        let mut source = parse("--source-uri", &self.source_uri)?;
+        if source.kind == Kind::Http {
+            source.config =
+                uri::listener(&self.source_uri).map_err(|why| format!("--source-uri: {why}"))?;
+        }
         let sink = parse("--dest-uri", &self.dest_uri)?;
         self.check_source(source.kind)?;
         let sink_name = self.sink_name(&source, sink.kind)?;
@@ -86,28 +90,35 @@ impl Ingest {
                 "a table is read once; to follow its changes, use postgres_cdc in a pipeline file"
                     .to_owned()
             }
-            (Kind::File, Some(_)) => "a file has no tables; leave --source-table out".to_owned(),
+            (Kind::File | Kind::Http, Some(_)) => {
+                format!("a {noun} has no tables; leave --source-table out")
+            }
             (Kind::File, None) if self.follow => {
                 "a file is read to its end; leave --follow out".to_owned()
             }
             (Kind::Queue | Kind::Stream | Kind::Kafka | Kind::Postgres, None) => {
                 format!("--source-table must name the {noun} to read")
             }
-            (Kind::File | Kind::Queue | Kind::Postgres, _) if self.consumer.is_some() => {
+            (Kind::File | Kind::Queue | Kind::Postgres | Kind::Http, _)
+                if self.consumer.is_some() =>
+            {
                 format!("no place is kept in a {noun}; leave --consumer out")
             }
             _ => return Ok(()),
         })
     }
 
-    /// Empty for a file.
+    /// Empty for a file or a URL.
     fn sink_name(&self, source: &Endpoint, kind: Kind) -> Result<String, String> {
-        let file = source.config["path"].as_str().filter(|path| !path.contains(['*', '?', '[']));
+        let file = source.config["path"].as_str().filter(|_| source.kind == Kind::File);
+        let file = file.filter(|path| !path.contains(['*', '?', '[']));
         let stem = file.and_then(|path| Path::new(path).file_prefix()?.to_str());
         let source_name = self.source_table.as_deref().or(stem.filter(|stem| *stem != "-"));
         match (kind, &self.dest_table, source_name) {
-            (Kind::File, None, _) => Ok(String::new()),
-            (Kind::File, Some(_), _) => Err("a file has no tables; leave --dest-table out".into()),
+            (Kind::File | Kind::Http, None, _) => Ok(String::new()),
+            (Kind::File | Kind::Http, Some(_), _) => {
+                Err(format!("a {} has no tables; leave --dest-table out", kind.noun()))
+            }
             (_, Some(name), _) => Ok(name.clone()),
             (_, None, Some(name)) if source.kind == Kind::Postgres => Ok(name.to_owned()),
             // A dot in a queue's name names no schema.
@@ -130,7 +141,7 @@ impl Ingest {
             Kind::Postgres => {
                 config["query"] = select_all(name.as_str().unwrap_or_default()).into()
             }
-            Kind::File | Kind::DuckDb => {}
+            Kind::File | Kind::Http | Kind::DuckDb => {}
         }
         if !matches!(kind, Kind::File | Kind::Postgres) && !self.follow {
             config["idle_timeout_secs"] = IDLE_SECONDS.into();
@@ -148,7 +159,7 @@ impl Ingest {
             Kind::Stream => config["stream"] = name.into(),
             Kind::Kafka => config["topic"] = name.into(),
             Kind::DuckDb | Kind::Postgres => config["table_name"] = name.into(),
-            Kind::File => {}
+            Kind::File | Kind::Http => {}
         }
         match (kind, self.key.is_empty()) {
             (_, true) => {}

@@ -5,14 +5,14 @@ use std::path;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-const SCHEMES: &str =
-    "amqp(s)://, rabbitmq-stream(+tls)://, kafka://, duckdb://, postgres(ql):// or file://";
+const SCHEMES: &str = "amqp(s)://, rabbitmq-stream(+tls)://, kafka://, http(s)://, duckdb://, postgres(ql):// or file://";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Queue,
     Stream,
     Kafka,
+    Http,
     DuckDb,
     Postgres,
     File,
@@ -24,6 +24,7 @@ impl Kind {
             Self::Queue => "rabbitmq",
             Self::Stream => "rabbitmq_stream",
             Self::Kafka => "kafka",
+            Self::Http => "http",
             Self::DuckDb => "duckdb",
             Self::Postgres => "postgres",
             Self::File => "file",
@@ -36,6 +37,7 @@ impl Kind {
             Self::Stream => "stream",
             Self::Kafka => "topic",
             Self::DuckDb | Self::Postgres => "table",
+            Self::Http => "URL",
             Self::File => "file",
         }
     }
@@ -66,6 +68,7 @@ impl Endpoint {
             "kafka" => (Kind::Kafka, kafka(&parts, false)?),
             "kafka+tls" => (Kind::Kafka, kafka(&parts, true)?),
             "postgres" | "postgresql" => (Kind::Postgres, json!({"connection_url": uri})),
+            "http" | "https" => (Kind::Http, json!({"url": uri})),
             "duckdb" => return Self::local(Kind::DuckDb, "database", rest),
             "file" => return Self::local(Kind::File, "path", rest),
             _ => return Err(unknown()),
@@ -113,6 +116,23 @@ impl<'a> Parts<'a> {
     }
 }
 
+/// The config of the source that takes requests at `http://user:password@host:port/path`.
+pub fn listener(uri: &str) -> Result<Value, String> {
+    let parts = uri.strip_prefix("http://").map(Parts::of).filter(|parts| parts.query.is_empty());
+    let parts = parts.ok_or("it listens at http://user:password@host:port/path; for TLS or a signature, start a file with --print-config")?;
+    let (listen, path) = parts.address.split_once('/').unwrap_or((parts.address, ""));
+    let mut config = json!({"listen": listen, "path": format!("/{path}")});
+    if let Some(login) = parts.login {
+        config["auth"] = json!({"type": "basic", "config": user(login)?});
+    }
+    Ok(config)
+}
+
+fn user(login: &str) -> Result<Value, String> {
+    let (username, password) = login.split_once(':').unwrap_or((login, ""));
+    Ok(json!({"username": decoded(username)?, "password": decoded(password)?}))
+}
+
 fn stream(uri: &str, parts: &Parts<'_>) -> Result<Value, String> {
     let url = &uri[..uri.len() - parts.query.len()];
     let mut config = json!({"url": url.strip_suffix('?').unwrap_or(url)});
@@ -130,9 +150,7 @@ fn kafka(parts: &Parts<'_>, tls: bool) -> Result<Value, String> {
     }
     let mut config = json!({"brokers": brokers});
     if let Some(login) = parts.login {
-        let (username, password) = login.split_once(':').unwrap_or((login, ""));
-        let login = json!({"username": decoded(username)?, "password": decoded(password)?});
-        config["auth"] = json!({"type": "plain", "config": login});
+        config["auth"] = json!({"type": "plain", "config": user(login)?});
     }
     if tls {
         config["tls"]["enabled"] = true.into();

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use faucet_core::{Result, async_trait};
+use faucet_core::record::View;
+use faucet_core::{Result, RowError, async_trait};
 use hashlink::LinkedHashMap;
 use tokio::time::Instant;
 
@@ -44,6 +45,10 @@ fn weight(key: &str, row: &[u8]) -> usize {
 
 #[async_trait]
 impl<T: Table> Table for Cached<T> {
+    fn term(&self, key: Term, view: &View<'_>) -> Result<Term, RowError> {
+        self.table.term(key, view)
+    }
+
     async fn find(&mut self, terms: &[&Term]) -> Result<Vec<Answer>> {
         let now = Instant::now();
         self.evict(now);

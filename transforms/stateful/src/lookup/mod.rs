@@ -1,8 +1,8 @@
 //! `lookup`: adds to each record the row that has its key.
 
-#[cfg(feature = "postgres")]
 mod cache;
 mod file;
+mod http;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod term;
@@ -16,6 +16,7 @@ use faucet_core::{
 };
 use faucet_transforms::Target;
 pub use file::FileTable;
+pub use http::HttpTable;
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresTable;
 use schemars::JsonSchema;
@@ -24,7 +25,7 @@ use term::Term;
 
 use crate::{Key, failed};
 
-/// Adds to each record the row of a file or table that has the record's key.
+/// Adds to each record the row of a file, table or HTTP service that has the record's key.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct LookupConfig {
     /// What to look for: a path such as `customer_id`, or a template such as `{{ region }}-{{ id }}`.
@@ -50,6 +51,8 @@ fn a_minute() -> Seconds {
 pub enum LookupSource {
     /// A file in any format that the file source reads. It is held in memory.
     File(FileTable),
+    /// The JSON that a GET of `url` gives, in which `{{ key }}` is the key. A 404 is no row.
+    Http(HttpTable),
     /// A Postgres table or view. It needs the cargo feature `sink-postgres`, which is a default.
     #[cfg(feature = "postgres")]
     Postgres(PostgresTable),
@@ -70,6 +73,11 @@ type Answer = Result<Option<Bytes>, RowError>;
 
 #[async_trait]
 trait Table: Send {
+    /// What it looks for, given a record and its key.
+    fn term(&self, key: Term, _view: &View<'_>) -> Result<Term, RowError> {
+        Ok(key)
+    }
+
     /// An answer for each term, in order. It waits out an outage, and an error ends the run.
     async fn find(&mut self, terms: &[&Term]) -> Result<Vec<Answer>>;
 }
@@ -80,6 +88,7 @@ impl TransformConfig for LookupConfig {
         let mut own = Check::default();
         match &self.from {
             LookupSource::File(file) => file.check(&mut own),
+            LookupSource::Http(service) => service.check(&mut own),
             #[cfg(feature = "postgres")]
             LookupSource::Postgres(table) => table.check(&mut own),
         }
@@ -95,6 +104,7 @@ impl TransformConfig for LookupConfig {
     fn file(&self) -> Option<&std::path::Path> {
         match &self.from {
             LookupSource::File(lookup) => Some(lookup.path.as_ref()),
+            LookupSource::Http(_) => None,
             #[cfg(feature = "postgres")]
             LookupSource::Postgres(_) => None,
         }
@@ -122,6 +132,7 @@ impl StatefulConfig for LookupConfig {
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {
         match &self.from {
             LookupSource::File(file) => file.examine(checkup).await,
+            LookupSource::Http(service) => service.examine(checkup).await,
             #[cfg(feature = "postgres")]
             LookupSource::Postgres(table) => table.examine(checkup).await,
         }
@@ -131,6 +142,11 @@ impl StatefulConfig for LookupConfig {
         let (table, name): (Box<dyn Table>, _) = match &self.from {
             LookupSource::File(file) => {
                 (Box::new(file.load(context.limits).await?), file.path.clone())
+            }
+            LookupSource::Http(service) => {
+                let service = service.open(&context).await?;
+                let name = service.caller.server().to_string();
+                (Box::new(cache::Cached::new(service, self.cache_secs.0)), name)
             }
             #[cfg(feature = "postgres")]
             LookupSource::Postgres(table) => {
@@ -162,7 +178,9 @@ impl StatefulTransform for Lookup {
     async fn apply(&mut self, records: Vec<(Record, Claim)>, results: &mut Results) -> Result<()> {
         let (records, claims): (Vec<_>, Vec<_>) = records.into_iter().unzip();
         let views = Vec::from_iter(records.iter().map(Record::view));
-        let terms = Vec::from_iter(views.iter().map(|view| Term::of(&self.key, view)));
+        let terms = Vec::from_iter(views.iter().map(|view| {
+            Term::of(&self.key, view)?.map(|key| self.table.term(key, view)).transpose()
+        }));
         let wanted = Vec::from_iter(terms.iter().flatten().flatten());
         let mut answers = self.table.find(&wanted).await?.into_iter();
         for ((view, term), claim) in views.into_iter().zip(terms).zip(claims) {

@@ -4,6 +4,7 @@ mod batch;
 mod codecs;
 mod distance;
 mod files;
+mod http;
 mod kafka;
 mod latency;
 mod publish;
@@ -68,6 +69,8 @@ const ALL: &[Workload] = &[
     workload!("w9", codecs::each, "Each codec: decode, set a field, encode", "avro", "protobuf"),
     workload!("w15", distance::run, "W1, W2, W4 and W5 over 40 ms of round trip"),
     workload!("w10", queue_tools::search_and_move, "queue search and move, against W3 and W2"),
+    workload!("w11", http::queue_to_nginx, "Queue to nginx, against mq-bridge"),
+    workload!("w12", http::wrk_to_queue, "wrk to queue, against mq-bridge"),
     workload!("latency", latency::run, "Queue to queue at 1,000 messages a second"),
     workload!("backlog", relay::backlog, "Peak memory on a backlog of 1 MiB messages"),
     workload!("startup", startup::run, "validate, and a run of ten rows"),
