@@ -44,6 +44,11 @@ impl Bounds {
         self.idle_timeout_secs.map(|idle| idle.0).or(bounded.then_some(Duration::from_millis(250)))
     }
 
+    /// Whether the end depends on what this run has seen.
+    pub fn is_bound_to_run(&self) -> bool {
+        self.mode == Mode::Static || self.max_messages.is_some()
+    }
+
     /// The most messages to take, given the run's own row limit.
     pub fn count(&self, limit: Option<u64>) -> Option<u64> {
         self.max_messages.into_iter().chain(limit).min()

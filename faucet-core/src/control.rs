@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Exit, Monitor};
+use crate::{Error, Exit, MemoryLimit, Monitor, Taps};
 
 /// Stops one run and reads its progress. Clones share the run.
 #[derive(Clone, Default)]
@@ -18,7 +19,11 @@ pub(crate) struct Shared {
     pub stop: CancellationToken,
     pub abort: CancellationToken,
     pub exit: Exit,
+    pub paused: watch::Sender<bool>,
+    pub taps: Taps,
+    pub memory: Option<MemoryLimit>,
     pub counts: Counts,
+    pub failure: Mutex<Option<Error>>,
     pub opened: AtomicBool,
     pub monitors: Mutex<Vec<Monitor>>,
     pub span: Mutex<(Option<Instant>, Option<Instant>)>,
@@ -74,6 +79,22 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Control {
+    /// For a run that can be tapped, and that shares its memory with others.
+    pub fn sharing(taps: Taps, memory: Option<MemoryLimit>) -> Self {
+        Self(Arc::new(Shared { taps, memory, ..Shared::default() }))
+    }
+
+    /// While it is paused the run reads no further batch. It settles what it has, and its
+    /// connectors stay open.
+    pub fn set_paused(&self, paused: bool) {
+        self.0.paused.send_replace(paused);
+    }
+
+    /// As [`Self::stop`], but the run lasts for as long as ending it would put rows at risk.
+    pub fn stop_when_safe(&self) {
+        self.0.stop.cancel();
+    }
+
     /// Stops reading and settles what is in flight, which may take 25 seconds before the run is
     /// abandoned.
     pub fn stop(&self) {
@@ -93,6 +114,11 @@ impl Control {
         self.0.opened.load(Relaxed)
             && !self.0.stop.is_cancelled()
             && monitors.iter().all(Monitor::is_ready)
+    }
+
+    /// The failure that the run will end with. A source may put that end off for long.
+    pub fn failure(&self) -> Option<Error> {
+        self.0.failure.lock().expect("no holder panics").clone()
     }
 
     pub fn summary(&self) -> Summary {

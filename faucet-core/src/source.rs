@@ -38,6 +38,12 @@ pub trait SourceConfig: Debug + Send + Sync + 'static {
         SourceFacts::default()
     }
 
+    /// Whether ending a run loses something that the next cannot take up, such as a count of
+    /// messages or a temporary queue. A pause then keeps the run open.
+    fn is_bound_to_run(&self) -> bool {
+        false
+    }
+
     /// Its keys that have no effect unless the pipeline has `state`.
     fn keys_that_need_state(&self) -> &'static [&'static str] {
         &[]

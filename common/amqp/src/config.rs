@@ -133,7 +133,9 @@ impl ConnectionConfig {
     /// `name` is the connection's name unless the user gave one.
     pub fn dialer(&self, name: &str) -> Result<Dialer> {
         let mut config = self.clone();
-        config.connection_name.get_or_insert_with(|| format!("faucet {name}"));
+        config
+            .connection_name
+            .get_or_insert_with(|| format!("{} {name}", faucet_core::client_name()));
         let turns = (0..self.targets().map_err(Error::config)?.len()).collect();
         Ok(Dialer { login: BrokerLogin::new(&config.auth)?, config, turns })
     }

@@ -171,7 +171,8 @@ impl Connection {
         }
         let mut config = ClientConfig::new();
         config.set_log_level(RDKafkaLogLevel::Debug);
-        config.set("client.id", "faucet").set("socket.keepalive.enable", "true");
+        config.set("client.id", faucet_core::client_name().replace(' ', "-"));
+        config.set("socket.keepalive.enable", "true");
         for (name, value) in role.defaults {
             config.set(*name, *value);
         }

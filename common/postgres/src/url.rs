@@ -257,7 +257,7 @@ fn fill_in_defaults(config: &mut Config, query: &str, own_name: Option<String>) 
         config.password(password);
     }
     if config.get_application_name().is_none() {
-        config.application_name(own_name.as_deref().unwrap_or("faucet"));
+        config.application_name(own_name.unwrap_or_else(faucet_core::client_name));
     }
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(CONNECT_TIMEOUT);

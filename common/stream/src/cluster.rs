@@ -27,7 +27,7 @@ impl Cluster {
             endpoint: endpoint.clone(),
             login: BrokerLogin::new(&endpoint.auth)?,
             has_logged_in: false.into(),
-            name: format!("faucet {node_name}"),
+            name: format!("{} {node_name}", faucet_core::client_name()),
         })
     }
 

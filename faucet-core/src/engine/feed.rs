@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::claim::Claimed;
+use crate::tap::TapPoint;
 
 /// How many sends the senders may be ahead of the receiver.
 const SLOTS: usize = 2;
@@ -14,6 +15,7 @@ const SLOTS: usize = 2;
 pub struct Feed {
     sender: mpsc::UnboundedSender<Vec<Claimed>>,
     slots: Arc<Semaphore>,
+    tap: TapPoint,
 }
 
 pub struct Inbox {
@@ -23,16 +25,17 @@ pub struct Inbox {
     pub open: bool,
 }
 
-pub fn channel() -> (Feed, Inbox) {
+pub fn channel(tap: TapPoint) -> (Feed, Inbox) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let slots = Arc::new(Semaphore::new(SLOTS));
-    (Feed { sender, slots: Arc::clone(&slots) }, Inbox { receiver, slots, open: true })
+    (Feed { sender, slots: Arc::clone(&slots), tap }, Inbox { receiver, slots, open: true })
 }
 
 impl Feed {
     /// Gives whether it sent any. A receiver that has ended has failed the run, and the records
     /// stay unsettled.
     pub fn send(&self, records: Vec<Claimed>) -> bool {
+        self.tap.offer(records.iter().map(|claimed| &claimed.record));
         !records.is_empty() && self.sender.send(records).is_ok()
     }
 

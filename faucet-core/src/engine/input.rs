@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::run_state::RunState;
 use super::schemas;
 use super::stage::{Rows, Stage};
+use crate::tap::TapPoint;
 use crate::{
     Ack, Batch, ErrorKind, Monitor, Record, Rejected, Result, Row, RowError, Source, SourceFacts,
 };
@@ -15,6 +16,7 @@ pub struct Reader {
     pub monitor: Monitor,
     pub facts: SourceFacts,
     pub stage: Stage,
+    pub tap: TapPoint,
 }
 
 impl Reader {
@@ -29,6 +31,7 @@ impl Reader {
         while !self.stage.is_abandoned()
             && let Some(mut batch) = self.stage.during(source.read()).await?
         {
+            self.stage.during(self.run.until_resumed()).await;
             let wanted = self.run.take_rows(batch.rows.len());
             let cut_short = wanted < batch.rows.len();
             // Rows past the limit are never acknowledged, so they stay at the source.
@@ -53,6 +56,7 @@ impl Reader {
         let is_kept = consumes && !matches!(ack, Ack::None);
         self.stage.may_leave_rows(is_kept || rereadable || repeatable);
         let bytes = self.measure(&mut rows);
+        self.tap.offer(rows.iter().map(record_of));
         let share = self.stage.during(self.run.make_room(rows.len(), bytes)).await;
         let row = self.run.ledgers[usize::from(self.index)].admit(rows.len(), ack, share);
         if !rows.is_empty() {

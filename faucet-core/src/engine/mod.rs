@@ -50,9 +50,10 @@ use tokio::time::Instant;
 use crate::connections::log_opening;
 use crate::policy::Action;
 use crate::state::StateFile;
+use crate::tap::TapPoint;
 use crate::{
     Check, Control, Ending, Error, Monitor, Pipeline, Result, Sink, SinkContext, Source,
-    SourceConfig, SourceContext, StatefulTransform, StepContext,
+    SourceConfig, SourceContext, StatefulTransform, StepContext, TapAt,
 };
 
 /// How long a stopping run may take to settle what it holds.
@@ -79,7 +80,7 @@ struct Monitors {
 pub async fn run(pipeline: &Pipeline, control: &Control) -> Result<()> {
     control.0.span.lock().expect("no holder panics").0 = Some(Instant::now());
     check(pipeline)?;
-    let plan = Plan::new(pipeline)?;
+    let plan = Plan::new(pipeline, &control.0.taps)?;
     let monitors = Monitors::new(pipeline, &plan, control);
     let run = Arc::new(RunState::new(pipeline, control, &monitors.ledgers));
     let work = async {
@@ -202,7 +203,7 @@ async fn open(
             stop: run.stop_reading.clone(),
             exit: run.control.0.exit.clone(),
             limit: pipeline.limit,
-            limits,
+            limits: run.source_limits(),
             retry,
             state: state_of("source", monitor),
             held_rows: plan.stateful.iter().map(|step| step.config.holds()).sum(),
@@ -231,8 +232,11 @@ fn names_read(source: &dyn SourceConfig, monitor: &Monitor) -> Vec<String> {
 /// Gives each node a task, moves rows until all have ended, and hands the nodes back.
 async fn drive(run: &Arc<RunState>, plan: Plan<'_>, monitors: &Monitors, nodes: Nodes) -> Nodes {
     let (pipeline, abort) = (&run.pipeline, &run.control.0.abort);
+    let tap = |at: fn(String) -> TapAt, monitor: &Monitor| {
+        run.control.0.taps.point(at(monitor.name().to_owned()))
+    };
     let (mut feeds, inboxes): (Vec<_>, Vec<_>) =
-        nodes.sinks.iter().map(|_| feed::channel()).unzip();
+        monitors.sinks.iter().map(|monitor| feed::channel(tap(TapAt::Sink, monitor))).unzip();
     let dlq = pipeline.dlq.as_ref().and_then(|dlq| {
         let (feed, max_failures) = (feeds.pop()?, dlq.max_failures_total);
         Some(DeadLetterQueue { feed, max_failures, failures: Arc::default() })
@@ -247,7 +251,7 @@ async fn drive(run: &Arc<RunState>, plan: Plan<'_>, monitors: &Monitors, nodes: 
         takes_whole_batches: sink.pace().group_rows == 0,
     }));
     let step_inboxes = Vec::from_iter(nodes.steps.iter().map(|_| {
-        let (feed, inbox) = feed::channel();
+        let (feed, inbox) = feed::channel(TapPoint::default());
         destinations.push(Destination {
             feed,
             decodes_bodies: true,
@@ -268,7 +272,8 @@ async fn drive(run: &Arc<RunState>, plan: Plan<'_>, monitors: &Monitors, nodes: 
     for ((title, mut source), input) in nodes.sources.into_iter().zip(&pipeline.inputs) {
         let (stage, monitor, index) = stages.next().expect("each input has a stage");
         let (run, monitor, facts) = (Arc::clone(run), monitor.clone(), input.source.facts());
-        let reader = Reader { index, run, monitor, facts, stage };
+        let reader =
+            Reader { index, run, tap: tap(TapAt::Source, &monitor), monitor, facts, stage };
         let abort = abort.clone();
         tasks.spawn(async move {
             abort.run_until_cancelled(reader.read_all(&mut *source)).await;
@@ -278,7 +283,13 @@ async fn drive(run: &Arc<RunState>, plan: Plan<'_>, monitors: &Monitors, nodes: 
     let steps = nodes.steps.into_iter().zip(step_inboxes).zip(&plan.stateful).zip(stages);
     for ((((title, mut step), inbox), planned), (stage, monitor, ledger)) in steps {
         let (kind, counters) = (planned.kind.to_owned(), monitor.step_counters());
-        let runner = StepRunner { ledger, kind, run: Arc::clone(run), counters };
+        let runner = StepRunner {
+            ledger,
+            kind,
+            run: Arc::clone(run),
+            counters,
+            tap: tap(TapAt::Step, monitor),
+        };
         let abort = abort.clone();
         tasks.spawn(async move {
             let running = abort.run_until_cancelled(runner.run_all(&mut *step, inbox, stage));

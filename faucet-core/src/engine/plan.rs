@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::segment::{Branch, Condition, Location, PureStep, Segment};
-use crate::{Monitor, Pipeline, Result, StatefulConfig, Step};
+use crate::{Monitor, Pipeline, Result, StatefulConfig, Step, Taps};
 
 pub struct Plan<'p> {
     /// The segment behind each input, and then behind each stateful step.
@@ -28,13 +28,19 @@ enum Built {
 
 struct Builder<'p> {
     pipeline: &'p Pipeline,
+    taps: Taps,
     stateful: Vec<StatefulStep<'p>>,
     behind_stateful: Vec<Segment>,
 }
 
 impl<'p> Plan<'p> {
-    pub fn new(pipeline: &'p Pipeline) -> Result<Self> {
-        let mut builder = Builder { pipeline, stateful: Vec::new(), behind_stateful: Vec::new() };
+    pub fn new(pipeline: &'p Pipeline, taps: &Taps) -> Result<Self> {
+        let mut builder = Builder {
+            pipeline,
+            taps: taps.clone(),
+            stateful: Vec::new(),
+            behind_stateful: Vec::new(),
+        };
         let mut branches = Vec::new();
         for (index, output) in pipeline.outputs.iter().enumerate() {
             let when = match &output.when {
@@ -42,7 +48,7 @@ impl<'p> Plan<'p> {
                 None => Condition::Always,
                 Some(step) => {
                     let monitor = builder.monitor(step, &format!("{}.when", output.name));
-                    Condition::Passes(PureStep::build(step, Location::When(index), &monitor)?)
+                    Condition::Passes(PureStep::build(step, Location::When(index), &monitor, taps)?)
                 }
             };
             let owner = format!("{}.", output.name);
@@ -78,7 +84,7 @@ impl<'p> Builder<'p> {
             let monitor = self.monitor(step, &format!("{owner}transforms[{index}]"));
             let (kind, location) = (&*step.kind, locate(index));
             let Some(config) = step.transform.stateful() else {
-                return PureStep::build(step, location, &monitor).map(Built::Pure);
+                return PureStep::build(step, location, &monitor, &self.taps).map(Built::Pure);
             };
             self.stateful.push(StatefulStep { kind, config, location, monitor });
             self.behind_stateful.push(Segment::before(&[]));

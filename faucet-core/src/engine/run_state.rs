@@ -13,14 +13,15 @@ use tokio_util::sync::CancellationToken;
 use super::ledger::Ledger;
 use crate::claim::RowClaim;
 use crate::control::{Count, Counts};
+use crate::memory::{Account, Charge};
 use crate::policy::{Limits, Resilience};
-use crate::{Ack, Control, Error, Monitor, Pipeline, RowError};
+use crate::{Ack, Control, Error, MemoryLimit, Monitor, Pipeline, RowError};
 
 /// What a record costs in memory besides its payload, with room for its metadata.
 const RECORD_OVERHEAD: usize = 512;
 const FLUSH_AFTER: Duration = Duration::from_millis(50);
 
-pub type Share = Option<OwnedSemaphorePermit>;
+pub type Share = Option<(OwnedSemaphorePermit, Option<Charge>)>;
 
 /// The ledger of an input or of a stateful step.
 pub struct SharedLedger {
@@ -41,8 +42,9 @@ pub struct RunState {
     pub ledgers: Vec<SharedLedger>,
     /// Rows that were read and will not be settled, on purpose.
     left: Count,
-    failure: Mutex<Option<Error>>,
     budget: Arc<Semaphore>,
+    /// Its account in the memory of the whole process.
+    account: Option<Arc<Account>>,
     rows_wanted: AtomicU64,
     next_read: Mutex<Instant>,
 }
@@ -67,7 +69,7 @@ impl RunState {
             flush: watch::Sender::new(()),
             ledgers: owners.iter().enumerate().map(ledger).collect(),
             left: Count::default(),
-            failure: Mutex::default(),
+            account: control.0.memory.as_ref().map(MemoryLimit::account),
             budget: Arc::new(
                 Semaphore::new(kibibytes(pipeline.limits.max_buffered_bytes) as usize),
             ),
@@ -84,14 +86,14 @@ impl RunState {
 
     /// Fails the run, which then stops as if asked to. The first failure is the one reported.
     pub fn fail(&self, error: Error) {
-        self.failure.lock().expect("no holder panics").get_or_insert(error);
+        self.control.0.failure.lock().expect("no holder panics").get_or_insert(error);
         self.failed.cancel();
         self.control.0.stop.cancel();
     }
 
     /// Adds to the report what happened while closing, which must not hide the first failure.
     pub fn fail_also(&self, error: Error) {
-        let mut failure = self.failure.lock().expect("no holder panics");
+        let mut failure = self.control.0.failure.lock().expect("no holder panics");
         *failure = Some(match failure.take() {
             Some(first) => Error::fatal(format!("{first}\n{error}")),
             None => error,
@@ -100,7 +102,7 @@ impl RunState {
     }
 
     pub fn failure(&self) -> Option<Error> {
-        self.failure.lock().expect("no holder panics").clone()
+        self.control.failure()
     }
 
     /// How many of `offered` rows the row limit still allows.
@@ -115,6 +117,20 @@ impl RunState {
         wanted.min(offered as u64) as usize
     }
 
+    /// Waits out a pause, unless no more rows are wanted.
+    pub async fn until_resumed(&self) {
+        if *self.control.0.paused.borrow() {
+            let mut paused = self.control.0.paused.subscribe();
+            self.stop_reading.run_until_cancelled(paused.wait_for(|paused| !paused)).await;
+        }
+    }
+
+    /// A source's own buffers and window keep to its part of the process's memory.
+    pub fn source_limits(&self) -> Limits {
+        let part = self.control.0.memory.as_ref().map_or(usize::MAX, MemoryLimit::part);
+        Limits { max_buffered_bytes: self.limits.max_buffered_bytes.min(part), ..self.limits }
+    }
+
     /// Waits for the rate limit, unless the run is stopping and these rows are its last. Then
     /// waits for memory, unless the run has failed and that is held by rows that will never settle.
     pub async fn make_room(&self, rows: usize, bytes: usize) -> Share {
@@ -122,12 +138,16 @@ impl RunState {
             let turn = self.reserve_turn(Duration::from_secs_f64(rows as f64 / rate));
             self.control.0.stop.run_until_cancelled(tokio::time::sleep_until(turn)).await;
         }
-        let cost = kibibytes((bytes + rows * RECORD_OVERHEAD).min(self.limits.max_buffered_bytes));
-        let mut share = pin!(Arc::clone(&self.budget).acquire_many_owned(cost));
+        let cost = (bytes + rows * RECORD_OVERHEAD).min(self.limits.max_buffered_bytes);
+        let mut share = pin!(async {
+            let own = Arc::clone(&self.budget).acquire_many_owned(kibibytes(cost)).await.ok()?;
+            let Some(account) = &self.account else { return Some((own, None)) };
+            Some((own, Some(account.charge(cost).await)))
+        });
         loop {
             tokio::select! {
                 biased;
-                share = &mut share => return share.ok(),
+                share = &mut share => return share,
                 () = self.failed.cancelled() => return None,
                 () = tokio::time::sleep(FLUSH_AFTER) => self.flush.send_replace(()),
             }

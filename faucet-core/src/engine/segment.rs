@@ -7,7 +7,10 @@ use metrics::Counter;
 use crate::claim::{Claimed, RowClaim};
 use crate::dead_letter::{Place, Stage};
 use crate::record::{Drafter, Editor};
-use crate::{Error, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, Transform};
+use crate::tap::TapPoint;
+use crate::{
+    Error, ErrorKind, Monitor, Pipeline, Record, Result, RowError, Step, TapAt, Taps, Transform,
+};
 
 /// Where a row can fail before it reaches a sink. The numbers are indexes of outputs and steps.
 #[derive(Debug, Clone, Copy)]
@@ -52,6 +55,7 @@ pub struct PureStep {
     location: Location,
     transform: Box<dyn Transform>,
     counters: [Counter; 2],
+    tap: TapPoint,
 }
 
 #[derive(Clone)]
@@ -109,13 +113,19 @@ pub struct Pass<'s> {
 }
 
 impl PureStep {
-    pub fn build(step: &Step, location: Location, monitor: &Monitor) -> Result<Arc<Self>> {
+    pub fn build(
+        step: &Step,
+        location: Location,
+        monitor: &Monitor,
+        taps: &Taps,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             node: monitor.name().to_owned(),
             kind: step.kind.clone(),
             location,
             transform: step.transform.build().map_err(|error| error.at(monitor.name()))?,
             counters: monitor.step_counters(),
+            tap: taps.point(TapAt::Step(monitor.name().to_owned())),
         }))
     }
 
@@ -145,7 +155,10 @@ impl Segment {
     }
 
     fn editors(&self) -> Vec<Vec<&dyn Editor>> {
-        let all: Vec<_> = self.all_steps().map(|step| step.transform.editor()).collect();
+        // A run of editors writes only its last result, so a step that is tapped goes by itself.
+        let all =
+            self.all_steps().map(|step| step.transform.editor().filter(|_| !step.tap.is_wanted()));
+        let all = Vec::from_iter(all);
         (0..all.len()).map(|first| all[first..].iter().map_while(|own| *own).collect()).collect()
     }
 
@@ -279,6 +292,7 @@ impl<'s> Pass<'s> {
             }
             std::mem::swap(records, &mut self.next);
             *given += records.len() as u64;
+            step.tap.offer(records.iter());
         }
     }
 

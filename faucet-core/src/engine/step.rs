@@ -12,6 +12,7 @@ use super::feed::Inbox;
 use super::run_state::RunState;
 use super::stage::{Rows, Stage};
 use crate::claim::Claimed;
+use crate::tap::TapPoint;
 use crate::{Ack, Claim, Error, Result, Results, RowError, StatefulTransform};
 
 pub struct StepRunner {
@@ -19,6 +20,7 @@ pub struct StepRunner {
     pub kind: String,
     pub run: Arc<RunState>,
     pub counters: [Counter; 2],
+    pub tap: TapPoint,
 }
 
 enum Event {
@@ -131,6 +133,7 @@ impl StepRunner {
         stage: &mut Stage,
     ) {
         self.counters[1].increment(rows.iter().filter(|row| row.is_ok()).count() as u64);
+        self.tap.offer(rows.iter().flatten());
         let mut rows = rows.into_iter().map(|row| {
             row.map_err(|mut rejected| {
                 rejected.error = rejected.error.clone().at(&self.kind);

@@ -52,9 +52,7 @@ impl FileSink {
         };
         let (syncs, written) = mpsc::sync_channel(0);
         let name = sink.name.clone();
-        let syncer = std::thread::Builder::new().name("file-sync".into());
-        syncer
-            .spawn(move || sync_all(&name, written))
+        faucet_core::spawn_thread("file-sync", move || sync_all(&name, written))
             .map_err(|error| unwritable(&sink.name, &error))?;
         let (reply, opened) = oneshot::channel();
         let work = move || {
@@ -67,8 +65,8 @@ impl FileSink {
                 Err(error) => answer(reply, Err(error)),
             }
         };
-        let thread = std::thread::Builder::new().name("file-sink".into());
-        thread.spawn(work).map_err(|error| unwritable(&sink.name, &error))?;
+        faucet_core::spawn_thread("file-sink", work)
+            .map_err(|error| unwritable(&sink.name, &error))?;
         sink.wait(opened).await.map(|()| sink)
     }
 

@@ -48,13 +48,11 @@ impl Producer {
         let client = Arc::new(client.map_err(|error| connection.unusable(error))?);
         let (ending, ended) = oneshot::channel();
         let (own, timeout) = (Arc::clone(&client), config.publish_timeout_secs);
-        std::thread::Builder::new()
-            .name("kafka-reports".to_owned())
-            .spawn(move || {
-                poll_reports(own, timeout);
-                drop(ending);
-            })
-            .map_err(|error| Error::fatal(format!("cannot start a thread: {error}")))?;
+        faucet_core::spawn_thread("kafka-reports", move || {
+            poll_reports(own, timeout);
+            drop(ending);
+        })
+        .map_err(|error| Error::fatal(format!("cannot start a thread: {error}")))?;
         Ok(Self { client, ended })
     }
 

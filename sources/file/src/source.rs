@@ -52,9 +52,7 @@ impl FileSource {
             },
             sender,
         };
-        let thread = std::thread::Builder::new()
-            .name("file-source".into())
-            .spawn(move || feeder.feed_all(&files))
+        let thread = faucet_core::spawn_thread("file-source", move || feeder.feed_all(&files))
             .map_err(|error| Error::fatal(format!("cannot start a thread: {error}")))?;
         let _ends_thread = stop.drop_guard();
         Ok(Self { batches, thread: Some(thread), checkpointer, stop_at_once, _ends_thread })

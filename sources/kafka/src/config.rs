@@ -92,6 +92,10 @@ impl SourceConfig for KafkaSourceConfig {
         }
     }
 
+    fn is_bound_to_run(&self) -> bool {
+        self.bounds.is_bound_to_run()
+    }
+
     fn facts(&self) -> SourceFacts {
         let reads = self.topics.iter().flat_map(|topic| self.connection.brokers.uris(topic));
         SourceFacts {

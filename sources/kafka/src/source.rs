@@ -92,9 +92,7 @@ impl KafkaSource {
             client.context().health.detach();
             drop(client);
         };
-        std::thread::Builder::new()
-            .name("kafka-poller".to_owned())
-            .spawn(run)
+        faucet_core::spawn_thread("kafka-poller", run)
             .map_err(|error| Error::fatal(format!("cannot start a thread: {error}")))?;
         Ok(source)
     }

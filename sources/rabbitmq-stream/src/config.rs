@@ -123,6 +123,10 @@ impl SourceConfig for StreamSourceConfig {
         }
     }
 
+    fn is_bound_to_run(&self) -> bool {
+        self.bounds.is_bound_to_run()
+    }
+
     fn facts(&self) -> SourceFacts {
         let name = self.stream.as_ref().or(self.super_stream.as_ref());
         SourceFacts {

@@ -36,6 +36,10 @@ impl SourceConfig for RabbitmqSource {
         self.check_keys(check);
     }
 
+    fn is_bound_to_run(&self) -> bool {
+        self.bounds.is_bound_to_run() || self.exclusive || self.auto_delete
+    }
+
     fn facts(&self) -> SourceFacts {
         let reads =
             self.queue_names().iter().flat_map(|queue| self.connection.queue_uris(queue)).collect();
