@@ -20,11 +20,18 @@ spec:
       containers:
         - name: faucet
           image: faucet
-          args: [run, /etc/faucet/pipeline.yaml]
+          args: [run, /etc/faucet, --watch]
           env:
             - name: AMQP_URL
               valueFrom:
                 secretKeyRef: {name: faucet-orders, key: AMQP_URL}
+            # Without it, the console and the API show no record and change nothing.
+            - name: FAUCET_TOKEN
+              valueFrom:
+                secretKeyRef: {name: faucet-orders, key: FAUCET_TOKEN, optional: true}
+            # The kubelet and Prometheus come by the pod's address.
+            - {name: FAUCET_LISTEN, value: "0.0.0.0:9464"}
+            - {name: FAUCET_MAX_BUFFERED_BYTES, value: "134217728"}
             - {name: FAUCET_LOG_FORMAT, value: json}
           ports:
             - {name: metrics, containerPort: 9464}
@@ -34,12 +41,12 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          # A rollout waits until the new pods are connected.
+          # A rollout waits until every pipeline of the new pods is connected.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 3
-          # Raise the memory with limits.max_buffered_bytes, and for very large messages.
+          # Raise the memory with FAUCET_MAX_BUFFERED_BYTES, and for very large messages.
           resources:
             requests: {cpu: 250m, memory: 128Mi}
             limits: {memory: 512Mi}
@@ -49,6 +56,7 @@ spec:
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
+            # With a subPath, the kubelet would not update the files.
             - {name: pipeline, mountPath: /etc/faucet, readOnly: true}
       volumes:
         - name: pipeline

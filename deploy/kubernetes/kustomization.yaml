@@ -6,10 +6,11 @@ resources:
   - autoscaling.yaml
   # Needs the Prometheus Operator.
   - pod-monitor.yaml
-# The map's name gets a hash of the file, so a changed pipeline replaces the pods.
+# Each file is a pipeline. The map keeps its name, so the pods reload a change and are not replaced.
 configMapGenerator:
   - name: faucet-orders
     files: [pipeline.yaml]
+    options: {disableNameSuffixHash: true}
 images:
   # Add newName: with the name under which you pushed the image.
   - {name: faucet, newTag: 0.1.0}

@@ -18,6 +18,3 @@ pipeline:
         declare_queues: [{name: orders.dead, type: quorum}]
 resilience:
   poison: {max_row_attempts: 3, action: dlq}
-observability:
-  # The kubelet and Prometheus come by the pod's address.
-  prometheus: {listen: "0.0.0.0:9464"}

@@ -61,6 +61,39 @@ tests:
           - exp_labels: {severity: critical, pipeline: p, queue: gone}
             exp_annotations: {summary: "p: no replica consumes gone. Run faucet doctor."}
 
+  - name: a pipeline stays failed, one keeps failing, one failed once and one is paused
+    interval: 1m
+    input_series:
+      - {series: 'faucet_pipeline_state{pipeline="down", instance="a", state="failed"}', values: 1x8}
+      - {series: 'faucet_pipeline_restarts_total{pipeline="looping", instance="a"}', values: 0+2x8}
+      - {series: 'faucet_pipeline_restarts_total{pipeline="once", instance="a"}', values: 0x4 1x3}
+      - {series: 'faucet_pipeline_state{pipeline="held", instance="a", state="paused"}', values: 1x8}
+      - {series: 'faucet_connection_up{pipeline="held", instance="a", node="sink"}', values: 0x8}
+      - {series: 'faucet_source_up{pipeline="held", instance="a", queue="q"}', values: 0x8}
+    alert_rule_test:
+      - {alertname: FaucetDisconnected, eval_time: 8m}
+      - {alertname: FaucetQueueNotConsumed, eval_time: 8m}
+      - alertname: FaucetPipelineFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: down, instance: a}
+            exp_annotations: {summary: down fails. faucet status says why.}
+          - exp_labels: {severity: critical, pipeline: looping, instance: a}
+            exp_annotations: {summary: looping fails. faucet status says why.}
+
+  - name: a file stays invalid, and another is mended
+    interval: 1m
+    input_series:
+      - {series: 'faucet_invalid_files{instance="a"}', values: 1x6}
+      - {series: 'faucet_invalid_files{instance="b"}', values: 1x3 0x2}
+    alert_rule_test:
+      - alertname: FaucetReloadFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a has a pipeline file that is not valid, and could not start again with it. Run faucet status.
+
   - name: one replica is stuck, one is busy and one is idle
     interval: 1m
     input_series:

@@ -9,8 +9,27 @@ groups:
         annotations:
           summary: '{{ or $labels.instance "faucet" }} cannot be scraped. If it has exited, its last log line says why.'
 
+      # A pipeline that keeps failing may be running again at any one scrape, hence the restarts.
+      - alert: FaucetPipelineFailing
+        expr: |
+          max by (pipeline, instance) (faucet_pipeline_state{state="failed"}) == 1
+          or sum by (pipeline, instance) (increase(faucet_pipeline_restarts_total[5m])) > 3
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.pipeline }} fails. faucet status says why."
+
+      - alert: FaucetReloadFailed
+        expr: faucet_invalid_files > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a pipeline file that is not valid, and could not start again with it. Run faucet status."
+
       - alert: FaucetDisconnected
-        expr: faucet_connection_up == 0
+        expr: |
+          faucet_connection_up == 0
+          unless on (pipeline, instance) faucet_pipeline_state{state=~"paused|finished|failed"} == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -25,7 +44,10 @@ groups:
 
       # A standby consumer of a stream reports 0, so one replica at 1 is enough.
       - alert: FaucetQueueNotConsumed
-        expr: max by (pipeline, node, queue) (faucet_source_up{queue!=""}) == 0
+        expr: |
+          max by (pipeline, node, queue) (
+            faucet_source_up{queue!=""}
+            unless on (pipeline, instance) faucet_pipeline_state{state=~"paused|finished"} == 1) == 0
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -9,8 +9,10 @@ use std::sync::{LazyLock, OnceLock};
 
 use clap::{Args, ValueEnum};
 use faucet_config::without_passwords;
-use faucet_core::{Error, Result};
+use faucet_core::{Error, Owner, Result};
 use indicatif::ProgressBar;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -24,25 +26,22 @@ static COLOUR: LazyLock<bool> = LazyLock::new(|| {
     is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
 });
 
-#[derive(Args)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Logging")]
 pub struct Logging {
-    /// error, warn, info, debug, trace or off; or by module, as in warn,faucet_core=debug
-    #[arg(long, global = true, env = "FAUCET_LOG", value_name = "LEVEL", default_value = "info", value_parser = levels)]
-    log_level: Targets,
-    /// How logs, errors and the summary are written
-    #[arg(
-        long,
-        global = true,
-        env = "FAUCET_LOG_FORMAT",
-        value_name = "FORMAT",
-        default_value = "text"
-    )]
-    log_format: Format,
+    /// error, warn, info (the default), debug, trace or off; or by module, as in warn,faucet_core=debug
+    #[arg(long, global = true, env = "FAUCET_LOG", value_name = "LEVEL", value_parser = |text: &str| levels(text).map(|_| text.to_owned()))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log_level: Option<String>,
+    /// How logs, errors and the summary are written; as text unless set
+    #[arg(long, global = true, env = "FAUCET_LOG_FORMAT", value_name = "FORMAT")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log_format: Option<Format>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
     Text,
     Json,
 }
@@ -56,16 +55,43 @@ fn levels(text: &str) -> Result<Targets, String> {
 }
 
 impl Logging {
-    pub fn start(self) {
-        JSON.store(self.log_format == Format::Json, Relaxed);
-        let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
-        let lines = match self.log_format {
-            Format::Text => lines.with_ansi(*COLOUR).boxed(),
-            Format::Json => lines.json().flatten_event(true).boxed(),
+    fn levels(&self) -> Result<Targets, String> {
+        levels(self.log_level.as_deref().unwrap_or_default())
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        self.levels().map(drop).map_err(|problem| format!("log_level: {problem}"))
+    }
+
+    pub fn start(&self) {
+        JSON.store(self.log_format == Some(Format::Json), Relaxed);
+        let lines = tracing_subscriber::fmt::layer().with_writer(|| LogLine).with_target(false);
+        let lines = match logs_json() {
+            false => lines.with_ansi(*COLOUR).boxed(),
+            true => lines.json().flatten_event(true).boxed(),
         };
-        let levels = self.log_level.with_target(REPORT, LevelFilter::INFO);
+        let levels = self.levels().unwrap_or_default().with_target(REPORT, LevelFilter::INFO);
         // A program that embeds the command may have its own subscriber, which then stays.
         let _ = tracing_subscriber::registry().with(lines).with(levels).try_init();
+    }
+}
+
+/// Takes one whole line of the log, and adds the pipeline that this thread works for.
+struct LogLine;
+
+impl Write for LogLine {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Some(Owner { pipeline, .. }) = Owner::current() else { return Stderr.write(bytes) };
+        let (line, name) = (String::from_utf8_lossy(bytes), serde_json::json!(&*pipeline));
+        let line = match line.trim_end().strip_suffix('}').filter(|_| logs_json()) {
+            Some(open) => format!("{open},\"pipeline\":{name}}}\n"),
+            None => format!("{} pipeline={name}\n", line.trim_end()),
+        };
+        Stderr.write(line.as_bytes()).map(|_| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the process was started with, which safe Rust cannot see.
 
-#![expect(unsafe_code, reason = "the standard library has no call for either")]
+#![expect(unsafe_code, reason = "the standard library has no call for these")]
 
 use std::mem::MaybeUninit;
 
@@ -11,6 +11,18 @@ pub fn ignores_hangups() -> bool {
     unsafe {
         libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
         action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Allows as many open files as the system does. The usual 1,024 are too few for many pipelines.
+pub fn raise_file_limit() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the calls only read and write `limit`. If either fails, the limit stays as it is.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
+        }
     }
 }
 

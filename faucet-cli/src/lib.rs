@@ -13,6 +13,7 @@ mod connectors;
 mod console;
 mod inherited;
 mod rehearsal;
+mod settings;
 
 use std::process::ExitCode;
 
@@ -37,16 +38,22 @@ pub fn main(registry: Registry) -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return console::usage(&error),
     };
-    cli.logging.start();
-    let Err(error) = execute(cli.command, &registry) else { return ExitCode::SUCCESS };
+    let settings = cli.command.settings(&cli.logging);
+    settings.as_ref().map_or(&cli.logging, |settings| &settings.logging).start();
+    let result = settings.and_then(|settings| execute(cli.command, &registry, settings));
+    let Err(error) = result else { return ExitCode::SUCCESS };
     console::error(&error.to_string());
     ExitCode::from(if error.class == ErrorClass::Config { 2 } else { 1 })
 }
 
-fn execute(command: commands::Command, registry: &Registry) -> faucet_core::Result<()> {
+fn execute(
+    command: commands::Command,
+    registry: &Registry,
+    settings: settings::Settings,
+) -> faucet_core::Result<()> {
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Error::fatal(format!("cannot start its threads: {error}")))?;
-    let result = runtime.block_on(command.execute(registry));
+    let result = runtime.block_on(command.execute(registry, settings));
     // Dropping the runtime would wait for a thread that is blocked on stdin or a full pipe.
     runtime.shutdown_background();
     result

@@ -3,6 +3,7 @@
 //!
 //! The helpers panic when something goes wrong, so a missing server fails a test.
 
+pub mod browser;
 pub mod conformance;
 pub mod connect;
 pub mod duckdb;
@@ -16,6 +17,7 @@ pub mod rabbitmq;
 pub mod sql;
 pub mod tools;
 
+mod api;
 mod certificates;
 mod guide;
 mod proxy;
@@ -25,6 +27,7 @@ mod runner;
 mod stream_peers;
 mod wait;
 
+pub use api::json_call;
 pub use certificates::Certificates;
 pub use guide::Guide;
 pub use lapin;

@@ -82,6 +82,18 @@ pub fn python_with(packages: &[&str]) -> Result<PathBuf> {
     Ok(venv?.join("bin/python"))
 }
 
+/// The directory of the programs of these npm packages, each `name@version`.
+pub fn npm_programs(packages: &[&str]) -> Result<PathBuf> {
+    let prefix = install_once(&format!("npm-{}", packages.join("-").replace('/', "-")), |prefix| {
+        let npm = on_path("npm").context("npm is not on the PATH; install Node.js")?;
+        fs::create_dir_all(prefix)?;
+        let mut install = Command::new(npm);
+        install.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"]);
+        quietly(install.arg(prefix).args(packages))
+    });
+    Ok(prefix?.join("node_modules/.bin"))
+}
+
 /// A directory with the jars of these Maven artifacts, each `group:artifact:version`, and of all
 /// that they need to run. It is named after the first.
 pub fn maven_jars(artifacts: &[&str]) -> Result<PathBuf> {

@@ -21,6 +21,8 @@ pub enum Check {
     Advisories,
     /// shellcheck and ruff.
     Scripts,
+    /// The console's files with Biome, and their JSDoc types with tsc.
+    Console,
     /// Whether schemas/ and docs/reference/ are current.
     Drift,
     /// Whether each feature of faucet-cli compiles alone. It is slow, and runs only when named.
@@ -60,6 +62,7 @@ impl Check {
                 scripts(&["sh", "bash"], "sh", "shellcheck", &[])?;
                 scripts(&["python", "python3"], "py", "ruff", &["check", "--no-cache"])
             }
+            Self::Console => console(),
             Self::Drift => crate::generate(true),
             Self::Features => crate::features::check(features),
         }
@@ -70,6 +73,15 @@ fn tool(name: &str, package: &str) -> Result<Command> {
     let mut command = Command::new(tools::program(name, package)?);
     command.current_dir(cargo::root());
     Ok(command)
+}
+
+fn console() -> Result<()> {
+    let programs = tools::npm_programs(&["@biomejs/biome@2.6.9", "typescript@7.0.2"])?;
+    let run = |name: &str, arguments: &[&str]| {
+        let directory = cargo::root().join("operations/admin/console");
+        Command::new(programs.join(name)).args(arguments).current_dir(directory).run()
+    };
+    run("biome", &["ci", "--error-on-warnings"]).and(run("tsc", &[]))
 }
 
 fn deny() -> Result<Command> {

@@ -10,6 +10,7 @@ pub type Environment = Vec<(&'static str, OsString)>;
 /// Installs the servers and clients that tests start, so that no test waits for a download.
 pub fn programs() -> Result<()> {
     tools::rabbitmq()?;
+    faucet_testkit::browser::programs()?;
     postgres::programs()?;
     postgres::newest_programs()?;
     duckdb::program()?;

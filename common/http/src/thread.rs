@@ -5,7 +5,6 @@
 
 use faucet_core::{Error, Result};
 use tokio::sync::oneshot;
-use tracing::Instrument;
 
 /// Dropping it ends the work, with every task that it started.
 pub struct IoThread {
@@ -17,7 +16,6 @@ impl IoThread {
     pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Result<Self> {
         let failed = |error| Error::fatal(format!("cannot start a thread: {error}"));
         let ((_lifeline, dropped), (running, ended)) = (oneshot::channel(), oneshot::channel());
-        let work = work.in_current_span();
         let run = move || {
             let _running: oneshot::Sender<()> = running;
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -30,7 +28,7 @@ impl IoThread {
                 Err(error) => tracing::error!("cannot start a thread: {error}"),
             }
         };
-        std::thread::Builder::new().name("faucet-http".to_owned()).spawn(run).map_err(failed)?;
+        faucet_core::spawn_thread("faucet-http", run).map_err(failed)?;
         Ok(Self { _lifeline, ended })
     }
 

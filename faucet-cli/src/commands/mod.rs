@@ -15,28 +15,41 @@ mod preview;
 mod queue;
 #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
 mod redrive;
+mod remote;
 mod run;
 mod schema;
 mod serve;
 mod test;
 mod validate;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use faucet_config::{Loaded, Loader, Problems};
 use faucet_core::{Registry, Result};
+use faucet_supervisor::Files;
+
+use crate::console::Logging;
+use crate::settings::Settings;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a pipeline file to start from
     Init(init::Init),
-    /// Check a pipeline file, without connecting to anything
+    /// Check pipeline files, without connecting to anything
     Validate(validate::Validate),
     /// Check all that a pipeline depends on, and move nothing
     Doctor(doctor::Doctor),
-    /// Run a pipeline
+    /// Run a pipeline, or many
     Run(run::Run),
+    /// Show the pipelines of a running process
+    Status(remote::Status),
+    /// Print a sample of the records that pass through a running pipeline
+    Tap(remote::Tap),
+    /// Make a running pipeline stop reading, and settle what it holds
+    Pause(remote::Change),
+    /// Let a paused pipeline go on, or try a failed one again now
+    Resume(remote::Change),
     /// Move a queue, stream, topic or file into a table or elsewhere, with no pipeline file
     Ingest(ingest::Ingest),
     /// Print the first records as the sinks would get them, and move nothing
@@ -74,11 +87,23 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn execute(self, registry: &Registry) -> Result<()> {
+    /// Only `run` has settings besides those of the log.
+    pub fn settings(&self, logging: &Logging) -> Result<Settings> {
+        match self {
+            Self::Run(command) => command.settings(logging),
+            _ => Ok(Settings { logging: logging.clone(), ..Settings::default() }),
+        }
+    }
+
+    pub async fn execute(self, registry: &Registry, settings: Settings) -> Result<()> {
         match self {
             Self::Init(command) => command.execute(registry),
             Self::Validate(command) => command.execute(registry),
-            Self::Run(command) => command.execute(registry).await,
+            Self::Run(command) => command.execute(registry, settings).await,
+            Self::Status(command) => command.execute().await,
+            Self::Tap(command) => command.execute().await,
+            Self::Pause(command) => command.execute("pause").await,
+            Self::Resume(command) => command.execute("resume").await,
             Self::Ingest(command) => command.execute(registry).await,
             Self::Preview(command) => command.execute(registry).await,
             Self::Test(command) => command.execute(registry).await,
@@ -121,5 +146,28 @@ impl PipelineFile {
             }
             problems
         })
+    }
+}
+
+// Those of a command that takes any number of them.
+#[derive(Args)]
+pub struct PipelineFiles {
+    /// Pipeline files in YAML or JSON, or directories of them
+    #[arg(default_value = DEFAULT_FILE, value_name = "FILE")]
+    paths: Vec<PathBuf>,
+    /// Override a key, as in --set pipeline.sink.config.exchange=orders
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+impl PipelineFiles {
+    fn single(&self) -> Option<PipelineFile> {
+        let [file] = &self.paths[..] else { return None };
+        let overrides = self.overrides.clone();
+        (!file.is_dir()).then(|| PipelineFile { file: file.clone(), overrides })
+    }
+
+    fn many(&self, settings: Option<&Path>, registry: &Registry) -> Files {
+        Files::new(&self.paths, &self.overrides, settings, registry)
     }
 }

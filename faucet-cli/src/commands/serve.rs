@@ -3,14 +3,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use faucet_admin::{Access, Admin};
 use faucet_config::Loader;
 use faucet_connect::{Cluster, Files, Load, Settings, Worker, translate};
-use faucet_core::{Error, Registry, Result, Secret};
+use faucet_core::{Error, MemoryLimit, Registry, Result, Secret};
 use serde_json::{Map, Value};
 use tokio::net::TcpListener;
 
 use super::import::KafkaCluster;
 use crate::runner::{Signals, metrics_routes, serve_http};
+use crate::settings::check_token;
 
 /// A connector that stands for all, to check the command's own settings before any is posted.
 const TRIAL: &str =
@@ -32,18 +34,15 @@ pub struct Serve {
     /// Part of a pipeline file that every connector starts from: a Kafka login, certificates, a DLQ
     #[arg(long, value_name = "FILE")]
     defaults: Option<PathBuf>,
+    /// How much all connectors together may have read and not settled
+    #[arg(long, env = "FAUCET_MAX_BUFFERED_BYTES", value_name = "BYTES")]
+    max_buffered_bytes: Option<usize>,
 }
 
 impl Serve {
     pub async fn execute(self, registry: &Registry) -> Result<()> {
-        let Self { cluster, state_dir, listen, token, defaults } = self;
-        if token.as_ref().is_some_and(|token| {
-            token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic())
-        }) {
-            return Err(Error::config(
-                "the token must be ASCII text with no spaces, and not empty",
-            ));
-        }
+        let Self { cluster, state_dir, listen, token, defaults, max_buffered_bytes } = self;
+        token.as_deref().map(check_token).transpose().map_err(Error::config)?;
         if token.is_none() && !listen.ip().is_loopback() {
             return Err(Error::config(format!(
                 "whoever reaches {listen} could read your queues; set a token with FAUCET_SERVE_TOKEN, or listen on loopback"
@@ -61,9 +60,14 @@ impl Serve {
         let listener = TcpListener::bind(listen).await.map_err(unusable)?;
         let address = listener.local_addr().map_err(unusable)?.to_string();
         let metrics = metrics_routes(|| true)?;
-        let worker = Arc::new(Worker::start(&state_dir, cluster, load)?);
+        crate::inherited::raise_file_limit();
+        let (token, memory) = (token.map(Secret::new), max_buffered_bytes.map(MemoryLimit::new));
+        let worker = Arc::new(Worker::start(&state_dir, cluster, load, memory)?);
+        // Connect's own guard stands before these routes too, and judges the host's name.
+        let access = Access { token: token.clone(), hosts: vec!["*".to_owned()] };
+        let watching = Admin::start(Arc::clone(worker.supervisor()), access).watching_routes();
         let routes =
-            faucet_connect::routes(Arc::clone(&worker), &address, token.map(Secret::new), metrics);
+            faucet_connect::routes(Arc::clone(&worker), &address, token, metrics.merge(watching));
         tracing::info!("serving Kafka Connect's API on http://{address}");
         tokio::select! {
             never = serve_http(listener, routes) => match never {},
@@ -73,7 +77,7 @@ impl Serve {
             "stopping: settling the rows in flight; signal again to leave them at their source"
         );
         tokio::select! {
-            () = worker.shut_down() => Ok(()),
+            () = worker.supervisor().shut_down() => Ok(()),
             () = signals.again() => Err(Error::fatal("stopped at once; unsettled rows stay at their source")),
         }
     }

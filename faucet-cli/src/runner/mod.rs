@@ -4,6 +4,7 @@
 mod listener;
 mod progress;
 mod signals;
+mod supervised;
 mod telemetry;
 mod totals;
 
@@ -14,6 +15,7 @@ use faucet_config::Loaded;
 use faucet_core::{Control, Result, Summary};
 pub use listener::serve_http;
 pub use signals::{Signals, stop_on_signals};
+pub(crate) use supervised::{run_many, run_one};
 pub use telemetry::{metrics_routes, serve_metrics};
 use totals::Totals;
 

@@ -15,16 +15,10 @@ pub struct Signals {
 
 impl Signals {
     pub fn listen() -> Result<Self> {
-        let listen = |kind| {
-            signal(kind)
-                .map_err(|error| Error::fatal(format!("cannot listen for signals: {error}")))
-        };
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
-            hangup: (!inherited::ignores_hangups())
-                .then(|| listen(SignalKind::hangup()))
-                .transpose()?,
+            hangup: (!inherited::ignores_hangups()).then(hangups).transpose()?,
         })
     }
 
@@ -44,6 +38,14 @@ impl Signals {
             _ = self.terminate.recv() => {}
         }
     }
+}
+
+pub fn hangups() -> Result<Signal> {
+    listen(SignalKind::hangup())
+}
+
+fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|error| Error::fatal(format!("cannot listen for signals: {error}")))
 }
 
 /// The first signal stops the run, and the second abandons it.

@@ -1,22 +1,17 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::time::Duration;
+use std::net::SocketAddr;
 
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use faucet_core::{Error, Result};
+use faucet_supervisor::recorder;
 use metrics::{describe_counter, describe_gauge, describe_histogram, gauge};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 
-const BUCKETS: [f64; 16] = [
-    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
-    60.0,
-];
-
-const COUNTERS: [(&str, &str); 13] = [
+const COUNTERS: &[(&str, &str)] = &[
     ("source_records_total", "Records read."),
     ("source_bytes_total", "Payload bytes read."),
     ("source_redelivered_total", "Messages that the broker had delivered before."),
@@ -29,10 +24,13 @@ const COUNTERS: [(&str, &str); 13] = [
     ("resilience_retries_total", "Rows sent again."),
     ("resilience_poison_rows_total", "Rows that failed for good, by the action taken."),
     ("http_responses_total", "HTTP answers given or got, by the class of their status."),
+    ("pipeline_restarts_total", "Runs started after one that failed."),
     ("reconnects_total", "Connections made again after a loss."),
 ];
 
-const GAUGES: [(&str, &str); 9] = [
+const GAUGES: &[(&str, &str)] = &[
+    ("pipeline_state", "1 for the state that a supervised pipeline is in."),
+    ("invalid_files", "Pipeline files that the last reload could not use."),
     ("connector_running", "1 while a connector of `faucet serve` runs."),
     ("connector_failed", "1 while a connector of `faucet serve` has failed."),
     ("records_in_flight", "Rows read and not yet settled."),
@@ -50,26 +48,35 @@ pub async fn serve_metrics(
     address: &str,
     is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
 ) -> Result<()> {
-    let listener = TcpListener::bind(address).await.map_err(|error| {
-        Error::fatal(format!(
-            "cannot serve metrics on {address}: {error}; change observability.prometheus.listen"
-        ))
-    })?;
-    let routes = metrics_routes(is_ready)?;
-    if let Ok(bound) = listener.local_addr() {
-        tracing::info!("serving metrics on http://{bound}/metrics");
-    }
+    serve_at(address, metrics_routes(is_ready)?).await
+}
+
+pub(super) async fn serve_at(address: &str, routes: Router) -> Result<()> {
+    let (listener, bound) = bind(address, "metrics", "observability.prometheus.listen").await?;
+    tracing::info!("serving metrics on http://{bound}/metrics");
     tokio::spawn(super::serve_http(listener, routes));
     Ok(())
+}
+
+pub(super) async fn bind(
+    address: &str,
+    what: &str,
+    setting: &str,
+) -> Result<(TcpListener, SocketAddr)> {
+    let bound =
+        TcpListener::bind(address).await.and_then(|own| own.local_addr().map(|at| (own, at)));
+    bound.map_err(|error| {
+        Error::fatal(format!("cannot serve {what} on {address}: {error}; change {setting}"))
+    })
 }
 
 /// The same routes, for a command that has its own server.
 pub fn metrics_routes(
     is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
 ) -> Result<Router> {
-    let recorder = install_recorder()?;
+    install_recorder()?;
     let metrics = move || async move {
-        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], recorder.render())
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], recorder::render())
     };
     let ready = move || async move {
         if is_ready() {
@@ -84,15 +91,12 @@ pub fn metrics_routes(
         .route("/readyz", get(ready)))
 }
 
-fn install_recorder() -> Result<PrometheusHandle> {
-    let recorder = PrometheusBuilder::new()
-        .set_buckets(&BUCKETS)
-        .and_then(PrometheusBuilder::install_recorder)
-        .map_err(|error| Error::fatal(format!("cannot record metrics: {error}")))?;
-    for (name, help) in COUNTERS {
+fn install_recorder() -> Result<()> {
+    recorder::install()?;
+    for (name, help) in COUNTERS.iter().copied() {
         describe_counter!(format!("faucet_{name}"), help);
     }
-    for (name, help) in GAUGES {
+    for (name, help) in GAUGES.iter().copied() {
         describe_gauge!(format!("faucet_{name}"), help);
     }
     describe_histogram!(
@@ -100,13 +104,5 @@ fn install_recorder() -> Result<PrometheusHandle> {
         "The time from a write to its confirm."
     );
     gauge!("faucet_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-    // Samples pile up until they are sorted into buckets, and there may be no scrape to do it.
-    let upkeep = recorder.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(Duration::from_secs(5)).await;
-            upkeep.run_upkeep();
-        }
-    });
-    Ok(recorder)
+    Ok(())
 }

@@ -76,7 +76,7 @@ impl Watch {
 }
 
 /// From two queues, through a step, to the queue that each row names.
-fn relay(vhost: &Vhost, sink_port: u16, metrics_port: u16) -> Value {
+fn relay(vhost: &Vhost, sink_port: u16) -> Value {
     json!({
         "name": "relay",
         "pipeline": {
@@ -90,7 +90,6 @@ fn relay(vhost: &Vhost, sink_port: u16, metrics_port: u16) -> Value {
             }},
             "dlq": {"sink": {"type": "file", "config": {"path": "dead.jsonl"}}},
         },
-        "observability": {"prometheus": {"listen": format!("127.0.0.1:{metrics_port}")}},
     })
 }
 
@@ -113,7 +112,9 @@ async fn real_faults_meet_every_alert_and_fill_every_panel() {
     }
     let proxy = Proxy::start(vhost.ports.amqp).await;
     let (ports, directories) = ([free_port(), free_port()], [faucet(), faucet()]);
-    let _relay = directories[0].start(relay(&vhost, proxy.port, ports[0]));
+    directories[0].write("all/relay.yaml", relay(&vhost, proxy.port).to_string());
+    let listen = format!("--listen=127.0.0.1:{}", ports[0]);
+    let _relay = directories[0].spawn(&["run", "all", "--watch", &listen]);
     let mut dropper = directories[1].start(dropping(ports[1]));
     let mut watch = Watch::start(&ports).await;
     watch.until_data("count(faucet_source_up{pipeline=\"relay\"} == 1) == 2").await;
@@ -139,6 +140,12 @@ async fn real_faults_meet_every_alert_and_fill_every_panel() {
     proxy.refuse();
     proxy.cut();
     watch.until_alert("FaucetDisconnected").await;
+
+    let absent = json!({"source": {"type": "jsonl", "config": {"path": "absent"}}, "sink": {"type": "stdout"}});
+    directories[0].write("all/failing.yaml", json!({"pipeline": absent}).to_string());
+    directories[0].write("all/invalid.yaml", "pipeline: {}");
+    watch.until_alert("FaucetPipelineFailing").await;
+    watch.until_alert("FaucetReloadFailed").await;
 
     dropper.feed("{\"id\":1}\nnot JSON\n").await;
     watch.until_alert("FaucetDropping").await;

@@ -20,7 +20,8 @@ impl Replica {
         let mut run = faucet.spawn(&[
             "run",
             file.to_str().unwrap(),
-            &format!("--set=observability.prometheus.listen=127.0.0.1:{port}"),
+            "--watch",
+            &format!("--listen=127.0.0.1:{port}"),
             &format!("--set=pipeline.sink.config.url={sink_url}"),
         ]);
         let is_ready = async || matches!(http_get(port, "/readyz").await, Some((200, _)));

@@ -119,13 +119,14 @@ async fn connector_is_created_updated_paused_resumed_restarted_and_deleted() {
     bridge.amqp.publish("q", rows(21..=30)).await;
     assert_arrive(&bridge, &moved, 11..=30).await;
 
+    let address = format!("--address=127.0.0.1:{}", server.port);
+    let status = bridge.faucet.exec(&["status", "a", &address]).await;
+    assert!(status.assert_success().stdout.contains("running"), "{}", status.stdout);
+
     assert_eq!(server.call("DELETE", "/connectors/a").await.0, 204);
     assert_eq!(bridge.amqp.consumers("q").await, 0);
     for gauge in ["faucet_connection_up", "faucet_source_up"] {
-        assert_eq!(
-            faucet_testkit::metric(server.port, gauge, &[("pipeline", "a")]).await,
-            Some(0.0)
-        );
+        assert_eq!(faucet_testkit::metric(server.port, gauge, &[("pipeline", "a")]).await, None);
     }
     let missing = json!({"error_code": 404, "message": "Connector a not found"});
     assert_eq!(server.call("GET", "/connectors/a/status").await, (404, missing));

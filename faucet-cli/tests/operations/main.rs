@@ -3,6 +3,7 @@
 mod closed_output;
 mod codecs;
 mod doctor;
+mod fleet;
 mod from_start;
 mod inspect;
 mod large_letters;

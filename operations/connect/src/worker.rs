@@ -6,10 +6,11 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use faucet_core::state::{State, StateFile};
-use faucet_core::{Error, Pipeline};
-use faucet_supervisor::{Phase, Run, Supervisor};
+use faucet_core::{Error, MemoryLimit, Pipeline};
+use faucet_supervisor::{Definition, Job, Restart, State as JobState, Supervisor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -38,7 +39,7 @@ pub(crate) struct Connector {
     #[serde(skip)]
     pub tasks: Vec<Vec<String>>,
     #[serde(skip)]
-    run: Option<Run>,
+    job: Option<Arc<Job>>,
 }
 
 /// Why a request changed nothing.
@@ -56,19 +57,22 @@ pub struct Worker {
     load: Load,
     store: State,
     connectors: Mutex<Connectors>,
-    supervisor: Supervisor,
+    supervisor: Arc<Supervisor>,
 }
 
 impl Connector {
     /// Connect's word for its state, and the cause of a failure. It is paused only once it has
     /// let go of its queues.
     pub fn state(&self) -> (&'static str, Option<String>) {
-        let run =
-            self.run.as_ref().filter(|run| self.target == Target::Running || !run.has_ended());
-        match (run.map(Run::phase), self.target) {
-            (Some(Phase::Running), _) => ("RUNNING", None),
-            (Some(Phase::Failed(cause)), _) => ("FAILED", Some(cause)),
-            (Some(Phase::Starting), _) | (_, Target::Running) => ("UNASSIGNED", None),
+        let is_wanted = self.target == Target::Running;
+        let status =
+            self.job.as_ref().filter(|job| is_wanted || job.has_run()).map(|job| job.status());
+        let cause = status.as_ref().and_then(|status| status.last_failure.as_ref());
+        match (status.as_ref().map(|status| status.state), self.target) {
+            (Some(JobState::Running | JobState::Stalled), _) => ("RUNNING", None),
+            (Some(JobState::Stopping), _) if !is_wanted => ("RUNNING", None),
+            (Some(JobState::Failed), _) => ("FAILED", cause.map(|cause| cause.error.to_string())),
+            (Some(_), _) | (_, Target::Running) => ("UNASSIGNED", None),
             (_, Target::Paused) => ("PAUSED", None),
             (_, Target::Stopped) => ("STOPPED", None),
         }
@@ -77,19 +81,23 @@ impl Connector {
 
 impl Worker {
     /// Locks the directory, and starts the connectors that are stored in it.
-    pub fn start(directory: &Path, cluster: Cluster, load: Load) -> faucet_core::Result<Self> {
+    pub fn start(
+        directory: &Path,
+        cluster: Cluster,
+        load: Load,
+        memory: Option<MemoryLimit>,
+    ) -> faucet_core::Result<Self> {
         let store = StateFile::open(directory, "connectors")?.node("connectors".to_owned());
         let mut connectors: Connectors = store.load()?.unwrap_or_default();
-        let supervisor = Supervisor::new("connector");
+        let supervisor = Supervisor::new("connector", Restart::AfterOutage, memory);
         let mut worker = Self { cluster, load, store, connectors: Mutex::default(), supervisor };
         connectors.values_mut().for_each(|connector| worker.apply(connector));
         *worker.connectors.get_mut() = connectors;
         Ok(worker)
     }
 
-    /// Stops every connector, and waits until each has settled what it holds.
-    pub async fn shut_down(&self) {
-        self.supervisor.shut_down().await;
+    pub fn supervisor(&self) -> &Arc<Supervisor> {
+        &self.supervisor
     }
 
     pub(crate) async fn all(&self) -> Vec<Connector> {
@@ -123,7 +131,7 @@ impl Worker {
                 return Ok((old, false));
             }
             Some(old) => Connector { config, ..old },
-            None => Connector { config, target, dormant: true, tasks: Vec::new(), run: None },
+            None => Connector { config, target, dormant: true, tasks: Vec::new(), job: None },
         };
         Ok((self.change(&mut connectors, connector).await?, is_new))
     }
@@ -155,16 +163,16 @@ impl Worker {
     /// Returns once the connector has let go of its queues.
     pub(crate) async fn delete(&self, name: &str) -> Result<(), Refusal> {
         let mut connectors = self.connectors.lock().await;
-        let run = find(&mut connectors, name)?.run.clone();
+        let job = find(&mut connectors, name)?.job.clone();
         let mut rest = connectors.clone();
         rest.remove(name);
         self.store.save(&rest).await.map_err(Refusal::Unsaved)?;
         *connectors = rest;
+        job.iter().for_each(|job| job.remove());
         drop(connectors);
-        if let Some(run) = run {
-            run.stop();
-            run.ended().await;
-        }
+        self.supervisor
+            .until(|| self.supervisor.job(name).is_none_or(|job| !job.is_removed()))
+            .await;
         Ok(())
     }
 
@@ -192,12 +200,12 @@ impl Worker {
     fn apply(&self, connector: &mut Connector) {
         let pipeline = self.build(&connector.config).map(|(pipeline, translation)| {
             connector.tasks = translation.tasks;
-            pipeline
+            Definition::new(pipeline.into(), None)
         });
         if connector.target == Target::Running {
-            connector.run = Some(self.supervisor.start(connector.config.name(), pipeline));
+            connector.job = Some(self.supervisor.start(connector.config.name(), pipeline));
         } else {
-            connector.run.iter().for_each(Run::stop);
+            connector.job.iter().for_each(|job| job.stop());
         }
     }
 

@@ -93,7 +93,8 @@ impl Census {
     }
 }
 
-fn in_words(Place { stage, source, sink, step, .. }: &Place) -> String {
+/// Where a row failed, for a person to read.
+pub fn in_words(Place { stage, source, sink, step, .. }: &Place) -> String {
     match (stage, sink, step) {
         (Stage::Sink, Some(sink), _) => format!("sink {sink:?}"),
         (_, Some(sink), Some(passed)) => {

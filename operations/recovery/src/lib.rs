@@ -2,6 +2,7 @@
 //! build an ordinary pipeline for the caller to run, and in `queue` the tools for any queue.
 
 mod census;
+mod letters;
 #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
 pub mod queue;
 mod replay;
@@ -10,7 +11,8 @@ mod store;
 
 use std::sync::{Mutex, MutexGuard};
 
-pub use census::Census;
+pub use census::{Census, in_words};
+pub use letters::read_letters;
 pub use replay::{Choice, Replay};
 pub use store::{Look, Store};
 

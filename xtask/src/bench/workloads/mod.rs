@@ -4,6 +4,7 @@ mod batch;
 mod codecs;
 mod distance;
 mod files;
+mod fleet;
 mod http;
 mod kafka;
 mod latency;
@@ -52,6 +53,8 @@ const ALL: &[Workload] = &[
     workload!("w1-large", publish::large, "File to queue, rows of 1 MiB"),
     workload!("batch", batch::file_to_queue, "File to queue in arrays, against single messages"),
     workload!("w2", relay::queue_to_queue, "Queue to queue, classic and quorum"),
+    workload!("w2-console", fleet::console, "Queue to queue with an open console and a tap"),
+    workload!("fleet-idle", fleet::idle, "Peak memory of 100 idle pipelines in one process"),
     workload!("w3", relay::queue_to_file, "Queue to file, classic and quorum"),
     workload!("w4", streams::file_to_stream, "File to stream"),
     workload!("w4-sub-entries", streams::file_to_sub_entries, "File to stream in sub-entries"),
