@@ -86,7 +86,14 @@ export function chart(title, series) {
     const cursor = pointed && svg("path", { class: "cursor", d: `M${x(pointed.seconds_ago)} ${TOP}V${y(0)}` });
     show(
       plot,
-      svg("svg", { width, height: HEIGHT, role: "img", "aria-label": title }, ...rules, ...times, ...lines, cursor),
+      svg(
+        "svg",
+        { width, height: HEIGHT, role: "img", "aria-label": title },
+        ...rules,
+        ...times,
+        ...lines.reverse(),
+        cursor,
+      ),
     );
     const point = pointed ?? points.at(-1);
     update(

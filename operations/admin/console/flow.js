@@ -12,8 +12,8 @@ export function flow(_context, first) {
   let [shape, drawn] = [shapeOf(first), graph(first)];
   const [tiles, frame] = [h("dl", { class: "tiles" }), h("div", { class: "padded scrolls" }, drawn.element)];
   const rates = chart("Records a second", [
-    { label: "Read", key: "read", tone: "info", dashed: true },
     { label: "Delivered", key: "delivered", tone: "accent" },
+    { label: "Read", key: "read", tone: "info", dashed: true },
     { label: "Dead", key: "dead_lettered", tone: "bad" },
   ]);
   const backlog = chart("Backlog", [{ label: "Waiting", key: "backlog", tone: "warn" }]);

@@ -5,6 +5,7 @@ import { button, empty, h, notice, show, update } from "./dom.js";
 import { flow } from "./flow.js";
 import { ago, link, pill, plural } from "./format.js";
 import { letters } from "./letters.js";
+import { queues } from "./queues.js";
 import { tap } from "./tap.js";
 
 /** @import { Pipeline } from "./api.js" */
@@ -16,6 +17,7 @@ const SCREENS = [
   ["", "Flow", flow],
   ["tap", "Tap", locked(tap)],
   ["dead-letters", "Dead letters", locked(letters)],
+  ["queues", "Queues", locked(queues)],
 ];
 
 /**

@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = &files![
     "main.js",
     "overview.js",
     "pipeline.js",
+    "queues.js",
     "record.js",
     "tap.js",
     "task.js",

@@ -6,6 +6,8 @@ mod guard;
 mod history;
 mod letters;
 mod pipelines;
+#[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
+mod queues;
 mod reply;
 mod shown;
 mod taps;
@@ -63,6 +65,11 @@ impl Admin {
             .route("/api/pipelines/{name}/dead-letters/inspect", post(letters::inspect))
             .route("/api/pipelines/{name}/dead-letters/replay", post(letters::replay))
             .route("/api/tasks/{id}", get(tasks::read).delete(tasks::stop));
+        #[cfg(all(feature = "source-rabbitmq", feature = "sink-rabbitmq"))]
+        let changes = changes
+            .route("/api/pipelines/{name}/queue/inspect", post(queues::inspect))
+            .route("/api/pipelines/{name}/queue/search", post(queues::search))
+            .route("/api/pipelines/{name}/queue/move", post(queues::transfer));
         self.guarded(watching().merge(changes).merge(assets::routes()))
     }
 

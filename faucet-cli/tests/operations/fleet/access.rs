@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{BEARER, Fleet, step};
 
-const GUARDED: [&str; 9] = [
+const GUARDED: [&str; 12] = [
     "POST /api/pipelines/orders/pause",
     "POST /api/pipelines/orders/resume",
     "POST /api/pipelines/orders/taps",
@@ -13,6 +13,9 @@ const GUARDED: [&str; 9] = [
     "DELETE /api/taps/1",
     "POST /api/pipelines/orders/dead-letters/inspect",
     "POST /api/pipelines/orders/dead-letters/replay",
+    "POST /api/pipelines/orders/queue/inspect",
+    "POST /api/pipelines/orders/queue/search",
+    "POST /api/pipelines/orders/queue/move",
     "GET /api/tasks/1",
     "DELETE /api/tasks/1",
 ];

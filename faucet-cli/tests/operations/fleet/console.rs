@@ -1,7 +1,7 @@
 //! Each screen of the console, in Chromium, by keyboard alone.
 
 use faucet_testkit::browser::{Browser, ENTER};
-use faucet_testkit::{QueueKind, Running, assert_ids, eventually};
+use faucet_testkit::{QueueKind, Running, assert_ids, eventually, rows};
 use serde_json::{Value, json};
 
 use super::{Fleet, TOKEN, hang_up, step};
@@ -9,10 +9,11 @@ use crate::{file, rabbitmq};
 
 const MARKUP: &str = "<img src=x onerror=document.title='run'><b>bold</b>";
 
-/// `shop` feeds `orders`, which has a graph with branches. `refunds` fails.
+/// `shop` feeds `orders`, which has a graph with branches. `refunds` fails, and `returns` has
+/// several inputs and a DLQ that is a queue.
 async fn start(fleet: &Fleet) -> (Running, Value) {
     let queue = |key: &str| rabbitmq(&fleet.vhost, json!({"routing_key": key}));
-    for name in ["orders", "billing.eu", "billing.world"] {
+    for name in ["orders", "billing.eu", "billing.world", "web", "store", "returns.dead"] {
         fleet.amqp.declare_queue(name, QueueKind::Classic).await;
     }
     let fields = json!({"id": {"increment": 1000}, "region": {"choice": ["eu", "eu", "us"]}, "amount": {"choice": ["12", "340"]}, "card": {"choice": ["4111"]}});
@@ -31,6 +32,14 @@ async fn start(fleet: &Fleet) -> (Running, Value) {
     let mut refunds = fleet.relay("refunds", json!([])).await;
     refunds["pipeline"]["sink"]["config"]["exchange"] = "ledger".into();
     fleet.write("refunds", &refunds);
+    let [mut web, store] =
+        ["web", "store"].map(|name| rabbitmq(&fleet.vhost, json!({"queue": name})));
+    web["transforms"] = json!([step("cast", json!({"fields": {"id": "int"}}))]);
+    fleet.write("returns", &json!({"pipeline": {
+        "inputs": {"web": web, "store": store},
+        "outputs": {"store": queue("returns.out"), "archive": step("file", json!({"path": "returns.jsonl", "if_exists": "append"}))},
+        "dlq": {"sink": queue("returns.dead")},
+    }}));
     let run = fleet.start(&["pipelines"]).await;
     fleet.until("orders", "state", "running").await;
     (run, orders)
@@ -69,6 +78,8 @@ async fn every_screen_works_by_keyboard_and_shows_records_only_as_text_and_with_
     fleet.write("orders", &orders);
     hang_up(&mut run, "0 added, 1 changed").await;
     dead_letters(&fleet, &browser).await;
+    queues(&fleet, &browser).await;
+    letters_in_a_queue(&fleet, &browser).await;
 
     let foreign = format!(
         "performance.getEntriesByType('resource').filter(own => !own.name.startsWith('{origin}/')).length"
@@ -82,7 +93,7 @@ async fn every_screen_works_by_keyboard_and_shows_records_only_as_text_and_with_
 }
 
 async fn overview(browser: &Browser) {
-    browser.until_shown("2 of 3").await;
+    browser.until_shown("3 of 4").await;
     browser.until_shown("ledger").await;
     browser.until("document.querySelectorAll('.trend .line').length == 2").await;
     let background = async |theme| {
@@ -162,6 +173,74 @@ async fn dead_letters(fleet: &Fleet, browser: &Browser) {
     // The replay has had the same nodes, and must not have marked their connections as closed.
     let is_up = async || fleet.status("orders").await["nodes"][3]["connection"] == "up";
     eventually("the pipeline's own sink is up", is_up).await;
+}
+
+async fn queues(fleet: &Fleet, browser: &Browser) {
+    for name in ["stuck", "retry"] {
+        fleet.amqp.declare_queue(name, QueueKind::Quorum).await;
+    }
+    let message = |id: u64| json!({"id": id, "region": if id.is_multiple_of(3) { "us" } else { "eu" }, "note": MARKUP});
+    fleet.amqp.publish("stuck", (1..=30).map(|id| message(id).to_string())).await;
+    browser.choose("Queues").await;
+    browser.until_shown("Group by").await;
+    browser.fill("Queue name", "stuck").await;
+    browser.fill("Group by", &format!(".region{ENTER}")).await;
+    browser.until_shown("of 30 in this quorum queue").await;
+    let groups = browser.eval("[...document.querySelector('.counts table').rows].map(row => row.lastChild.textContent)").await;
+    assert_eq!(groups, json!(["20", "10"]));
+    browser.screenshot("queue-inspect").await;
+
+    browser.fill("Where", r#".region == "us""#).await;
+    browser.choose("Search").await;
+    browser.until_shown("10 shown, from 30 read").await;
+    browser.choose("\"id\":6,").await;
+    assert_text_stayed_text(browser).await;
+    browser.screenshot("queue-search").await;
+
+    browser.fill("Move the matches to", "retry").await;
+    browser.fill("Edit each", &format!("del(.note){ENTER}")).await;
+    browser.until_shown("Dry run: 10 of 30 would move from stuck to retry").await;
+    assert_eq!(fleet.amqp.depth("retry").await, 0);
+    browser.screenshot("queue-move").await;
+    browser.choose("Move 10 messages").await;
+    browser.until_shown("Moved 10 messages").await;
+    let moved = fleet.amqp.drain("retry").await;
+    let bodies = Vec::from_iter(moved.iter().map(|own| str::from_utf8(&own.data).unwrap()));
+    assert_eq!(
+        bodies,
+        Vec::from_iter((3..=30).step_by(3).map(|id| format!(r#"{{"id":{id},"region":"us"}}"#)))
+    );
+    assert_ids(
+        &fleet.amqp.drain_ids("stuck").await,
+        (1..=30u64).filter(|id| !id.is_multiple_of(3)),
+    );
+}
+
+async fn letters_in_a_queue(fleet: &Fleet, browser: &Browser) {
+    fleet.amqp.publish("store", rows(1..=2)).await;
+    fleet.until("returns", "dead_lettered", 2).await;
+    browser.choose("Pipelines").await;
+    browser.until_shown("1 paused").await;
+    browser.choose("returns").await;
+    browser.until("document.querySelectorAll('.edge').length == 6").await;
+    browser.screenshot("merging").await;
+    browser.resize(420, 800).await;
+    assert_eq!(browser.eval("document.documentElement.scrollWidth").await, 420);
+    browser.screenshot("narrow").await;
+    browser.resize(1240, 860).await;
+
+    fleet.amqp.declare_queue("returns.out", QueueKind::Classic).await;
+    browser.choose("Dead letters").await;
+    browser.until_shown("AMQP cannot peek").await;
+    browser.screenshot("letters-in-a-queue").await;
+    browser.choose("Read the queue").await;
+    browser.until_shown("2 letters with 1 cause").await;
+    browser.choose("Replay all").await;
+    browser.until_shown("2 letters would be sent").await;
+    browser.choose("Replay 2").await;
+    browser.until_shown("No dead letters").await;
+    assert_ids(&fleet.amqp.drain_ids("returns.out").await, 1..=2);
+    assert_ids(&fleet.faucet.ids("returns.jsonl"), 1..=2);
 }
 
 async fn other_origins(fleet: &Fleet, browser: &Browser) {
