@@ -47,9 +47,9 @@ impl Origin {
     pub fn insert(&self, Range { start, end }: Range<u64>) -> Result<()> {
         let (last, more) = (end - 1, ROWS_A_COMMIT - 1);
         let inserts = format!(
-            "DO $$ BEGIN FOR first IN {start}..{last} BY {ROWS_A_COMMIT} LOOP
+            "DO $$ BEGIN FOR low IN {start}..{last} BY {ROWS_A_COMMIT} LOOP
                 INSERT INTO records (id, text)
-                SELECT n, 'row ' || n FROM generate_series(first, least(first + {more}, {last})) AS n;
+                SELECT n, 'row ' || n FROM generate_series(low, least(low + {more}, {last})) AS n;
                 COMMIT;
             END LOOP; END $$"
         );
