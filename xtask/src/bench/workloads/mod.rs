@@ -1,6 +1,7 @@
 //! The list of workloads.
 
 mod batch;
+mod changes;
 mod codecs;
 mod distance;
 mod files;
@@ -70,6 +71,14 @@ const ALL: &[Workload] = &[
     workload!("w8-duckdb", tables::into_duckdb, "File and queue to DuckDB", "sink-duckdb"),
     workload!("w8-postgres", tables::into_postgres, "File and queue to Postgres"),
     workload!("w9", codecs::each, "Each codec: decode, set a field, encode", "avro", "protobuf"),
+    workload!(
+        "w13",
+        changes::to_queue,
+        "Postgres changes to queue, against mq-bridge and Debezium"
+    ),
+    workload!("w13-outbox", changes::outbox, "Postgres outbox to queue, classic and quorum"),
+    workload!("w13-latency", changes::latency, "From commit to queue at 1,000 rows a second"),
+    workload!("w13-transaction", changes::one_transaction, "Peak memory on one large transaction"),
     workload!("w15", distance::run, "W1, W2, W4 and W5 over 40 ms of round trip"),
     workload!("w10", queue_tools::search_and_move, "queue search and move, against W3 and W2"),
     workload!("w11", http::queue_to_nginx, "Queue to nginx, against mq-bridge"),
