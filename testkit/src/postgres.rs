@@ -20,8 +20,7 @@ const OLDEST: &str = "postgresql=15";
 const NEWEST: &str = "postgresql=18";
 /// Where Debian's packages keep each version's programs.
 const SYSTEM_VERSIONS: &str = "/usr/lib/postgresql";
-const REPLICATION: &str =
-    "wal_level = logical\nmax_replication_slots = 100\nmax_wal_senders = 30\n";
+const REPLICATION: &str = "wal_level = logical\nmax_replication_slots = 100\nmax_wal_senders = 30\nhot_standby_feedback = on\n";
 
 /// The directory of `initdb`: `FAUCET_POSTGRES_BIN`, else the system's, else conda-forge's.
 pub fn programs() -> Result<PathBuf> {
@@ -72,36 +71,51 @@ impl Postgres {
     }
 
     pub async fn start_from(programs: PathBuf) -> Self {
+        let postgres = Self::new(programs);
+        postgres.initialize();
+        postgres.boot().await;
+        postgres
+    }
+
+    /// A standby that follows this server, and that can synchronise its slots.
+    pub async fn start_standby(&self) -> Self {
+        let standby = Self::new(self.programs.clone());
+        let flags = "--pgdata=data --no-sync --checkpoint=fast --write-recovery-conf --create-slot --slot=standby";
+        standby
+            .set_up("pg_basebackup", flags.split(' ').chain(["--dbname", &self.url("postgres")]));
+        standby.boot().await;
+        standby
+    }
+
+    fn new(programs: PathBuf) -> Self {
         let directory = Scratch::new("postgres");
         let nobody = || User::from_name("nobody").ok().flatten().expect("a user called nobody");
-        let postgres = Self {
+        Self {
             port: free_port(),
             certificates: Certificates::generate(directory.path()),
             programs,
             owner: Uid::effective().is_root().then(nobody),
             server: Mutex::default(),
             directory,
-        };
-        postgres.initialize();
-        postgres.boot().await;
-        postgres
+        }
     }
 
-    fn initialize(&self) {
-        let password = self.directory.join("password");
-        fs::write(&password, Self::PASSWORD).expect("a new file");
+    /// Runs the program that makes the data directory.
+    fn set_up<'a>(&self, program: &str, arguments: impl Iterator<Item = &'a str>) {
         let key = &self.certificates.server_key;
         fs::set_permissions(key, Permissions::from_mode(0o600)).expect("our own file");
         for path in [self.directory.path(), key] {
             chown(path, self.owner.as_ref().map(|user| user.uid.as_raw()), None).expect("chown");
         }
-        let output = self
-            .as_owner(&mut Command::new(self.programs.join("initdb")))
-            .args(["--pgdata=data", "--no-sync", "--encoding=UTF8", "--locale=C"])
-            .args(["--auth=scram-sha-256", "--pwfile=password", "--username", Self::USER])
-            .output()
-            .expect("initdb starts");
-        assert!(output.status.success(), "initdb: {}", String::from_utf8_lossy(&output.stderr));
+        let mut command = Command::new(self.programs.join(program));
+        let output = self.as_owner(&mut command).args(arguments).output().expect("it starts");
+        assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    fn initialize(&self) {
+        fs::write(self.directory.join("password"), Self::PASSWORD).expect("a new file");
+        let flags = "--pgdata=data --no-sync --encoding=UTF8 --locale=C --auth=scram-sha-256 --pwfile=password";
+        self.set_up("initdb", flags.split(' ').chain(["--username", Self::USER]));
         // Here, and not on the command line, so that ALTER SYSTEM can change them.
         let path = self.directory.join("data/postgresql.conf");
         let settings = fs::read_to_string(&path).expect("initdb wrote it") + REPLICATION;

@@ -1,6 +1,8 @@
 //! The slot and the publication of `postgres_cdc`, and what they may cost the server.
 
+use faucet_testkit::postgres::Postgres;
 use faucet_testkit::{Running, Vhost, eventually, free_port, metric};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{OUT, Origin, ops};
@@ -37,15 +39,13 @@ impl Origin<'_> {
 async fn lost_slot_stops_the_run_and_is_not_made_again(origin: Origin<'_>) {
     origin.sql.run(&format!("{CREATE}; INSERT INTO t VALUES (1)")).await;
     let (running, slot) = (origin.streaming().await, origin.slot());
-    let fails_over = "coalesce(to_jsonb(pg_replication_slots) -> 'failover', 'true') = 'true'";
-    assert!(origin.slot_is(fails_over).await);
-    running.signal(nix::sys::signal::Signal::SIGSTOP);
+    running.signal(Signal::SIGSTOP);
     let drop = format!(
         "SELECT pg_terminate_backend(active_pid, 60000) FROM pg_replication_slots WHERE slot_name = '{slot}';
         SELECT pg_drop_replication_slot('{slot}')"
     );
     origin.sql.run(&drop).await;
-    running.signal(nix::sys::signal::Signal::SIGCONT);
+    running.signal(Signal::SIGCONT);
     running.wait().await.assert_exit(1, &format!("slot \"{slot}\" is gone"));
     origin.faucet.run(origin.capture(json!({}))).await.assert_exit(1, "is gone");
     assert!(
@@ -235,4 +235,35 @@ async fn wal_does_not_pile_up_and_the_server_can_stop_while_the_sink_is_blocked(
     assert!(
         origin.doctor(origin.capture(json!({}))).await.stdout.contains("SET wal_level = logical")
     );
+}
+
+#[tokio::test]
+async fn slot_survives_a_failover() {
+    let primary = Postgres::start_newest().await;
+    let standby = primary.start_standby().await;
+    let mut origin = Origin::on(&primary).await;
+    let hosts = format!(":{},127.0.0.1:{}/", primary.port, standby.port);
+    origin.url = origin.url.replace(&format!(":{}/", primary.port), &hosts)
+        + "?target_session_attrs=primary";
+    origin.sql.run(&format!("{CREATE}; INSERT INTO t VALUES (1)")).await;
+    let (mut running, follower) = (origin.streaming().await, standby.client(&origin.name));
+    let is_synchronised = async || {
+        origin.sql.run("SELECT pg_log_standby_snapshot()").await;
+        let question = "SELECT pg_sync_replication_slots(); SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
+        follower.try_run(question).await.is_ok_and(|answer| answer.ends_with(&["1".to_owned()]))
+    };
+    running.until("the standby has the slot", is_synchronised).await;
+
+    // This row's commit reaches the standby, and not faucet.
+    running.signal(Signal::SIGSTOP);
+    let cut = "SELECT pg_terminate_backend(active_pid, 60000) FROM pg_replication_slots WHERE slot_type = 'logical'";
+    origin.sql.run(&format!("{cut}; INSERT INTO t VALUES (2)")).await;
+    eventually("the standby has it", async || follower.ids("SELECT max(id) FROM t").await == [2])
+        .await;
+    primary.crash().await;
+    follower.run("SELECT pg_promote(); INSERT INTO t VALUES (3)").await;
+    running.signal(Signal::SIGCONT);
+    running.until("all have come", async || origin.faucet.lines(OUT).len() >= 3).await;
+    running.terminate().await.assert_success();
+    assert_eq!(ops(&origin.faucet.json_lines(OUT)), ["snapshot 1", "insert 2", "insert 3"]);
 }
