@@ -34,6 +34,7 @@ pub struct Outcome {
     /// Set if it tells only of some rows: which those are, and the receipt for the others.
     pub(crate) part: Option<(Vec<bool>, Receipt)>,
     pub(crate) retried: usize,
+    pub(crate) held: Option<Receipt>,
 }
 
 impl Outcome {
@@ -91,6 +92,14 @@ impl Outcome {
     #[must_use]
     pub fn retried(self, times: usize) -> Self {
         Self { retried: times, ..self }
+    }
+
+    /// The sink has its own copy of the rows that did not fail, and they are delivered only when
+    /// `durable` resolves to the default outcome. Anything else ends the run. Meanwhile they take
+    /// no memory in the engine and no room in the sink's window, and have no deadline until a flush.
+    #[must_use]
+    pub fn held_until(self, durable: Receipt) -> Self {
+        Self { held: Some(durable), ..self }
     }
 
     /// The status of each of a group's `rows`.

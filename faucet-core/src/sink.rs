@@ -60,6 +60,12 @@ pub trait SinkConfig: Debug + Send + Sync + 'static {
         false
     }
 
+    /// How many rows it would like to hold unconfirmed. A source that chooses its own window
+    /// makes it larger than that.
+    fn holds(&self, _upstream: &Upstream) -> usize {
+        0
+    }
+
     /// The key that names a file which it must have to itself, and that file. `-` is standard output.
     fn file(&self) -> Option<(&'static str, &str)> {
         None

@@ -75,6 +75,9 @@ pub struct SourceFacts {
     pub rereadable: bool,
     /// It keeps no position, but another run can make its rows again.
     pub repeatable: bool,
+    /// It may give no more rows while this many are unacknowledged. `usize::MAX` says that it never
+    /// waits for that; if this is unset and it `consumes`, it may wait at any time.
+    pub window: Option<usize>,
     /// Its records are broker messages.
     pub messages: bool,
     /// Its rows are old ones that come out of their order, as dead letters do in a replay.
@@ -97,7 +100,7 @@ pub struct SourceContext {
     pub retry: Retry,
     /// This source's share of `pipeline.state`.
     pub state: Option<State>,
-    /// How many rows the steps may hold back on purpose. A window must be larger than that.
+    /// How many rows the steps and sinks may hold back on purpose. A window must be larger than that.
     pub held_rows: usize,
     /// A sink uses [`crate::record::RecordId`]s.
     pub needs_ids: bool,

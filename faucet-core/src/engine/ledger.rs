@@ -20,7 +20,9 @@ struct HeldBatch<H> {
     prefix: usize,
     checkpointed: Option<usize>,
     ack: Ack,
-    _held: H,
+    /// How many of its claims have no record in memory any more.
+    unloaded: usize,
+    share: Option<H>,
 }
 
 impl<H> Default for Ledger<H> {
@@ -40,10 +42,9 @@ impl<H> Ledger<H> {
         // An empty batch can still carry a checkpoint, so it takes an id too.
         self.next_id += rows.max(1) as u64;
         self.unsettled += rows;
-        self.batches.insert(
-            first,
-            HeldBatch { claims: vec![1; rows], prefix: 0, checkpointed: None, ack, _held: held },
-        );
+        let (claims, share) = (vec![1; rows], Some(held));
+        let batch = HeldBatch { claims, prefix: 0, checkpointed: None, ack, unloaded: 0, share };
+        self.batches.insert(first, batch);
         self.release(first, &[]);
         first
     }
@@ -95,11 +96,29 @@ impl<H> Ledger<H> {
         }
     }
 
+    /// Notes that the records of one claim on each of these rows have left memory.
+    pub fn unload(&mut self, ids: impl IntoIterator<Item = u64>) {
+        let mut ids = ids.into_iter().peekable();
+        while let Some(&id) = ids.peek() {
+            let (&first, batch) =
+                self.batches.range_mut(..=id).next_back().expect("a claim's batch is held");
+            let span = first..first + batch.claims.len() as u64;
+            assert!(span.contains(&id), "a claim is unsettled");
+            batch.unloaded += std::iter::from_fn(|| ids.next_if(|id| span.contains(id))).count();
+            batch.free_memory();
+        }
+    }
+
     fn release(&mut self, first: u64, settled: &[usize]) {
         self.unsettled -= settled.len();
+        let waits_for_sink =
+            self.batches.first_key_value().is_some_and(|(_, oldest)| oldest.unloaded > 0);
         let batch = self.batches.get_mut(&first).expect("the batch is held");
         batch.prefix +=
             batch.claims[batch.prefix..].iter().take_while(|claims| **claims == 0).count();
+        batch.free_memory();
+        // Otherwise filtered rows would fill the budget while a sink holds an earlier one.
+        batch.share = batch.share.take().filter(|_| !(waits_for_sink && batch.is_settled()));
         let runs = settled.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len());
         match &mut batch.ack {
             Ack::Rows(ack) => runs.for_each(ack),
@@ -123,6 +142,13 @@ impl<H> Ledger<H> {
 impl<H> HeldBatch<H> {
     fn is_settled(&self) -> bool {
         self.prefix == self.claims.len()
+    }
+
+    fn free_memory(&mut self) {
+        let owed = || self.claims[self.prefix..].iter().map(|claims| *claims as usize).sum();
+        if self.unloaded > 0 && self.share.is_some() && self.unloaded >= owed() {
+            self.share = None;
+        }
     }
 
     fn checkpoint(&mut self) {

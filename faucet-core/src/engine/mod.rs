@@ -10,6 +10,7 @@
 mod backlog;
 mod feed;
 mod gather;
+mod held;
 mod in_flight;
 mod input;
 mod ledger;
@@ -181,7 +182,9 @@ async fn open(
     let state_of = |role: &str, monitor: &Monitor| {
         state.as_ref().map(|file| file.node(format!("{role}:{}", monitor.name())))
     };
+    let mut held_rows = 0;
     for ((title, config, upstream), monitor) in pipeline.sinks().into_iter().zip(&monitors.sinks) {
+        held_rows = held_rows.max(config.holds(&upstream));
         let state = state_of(if upstream.is_dlq { "dlq" } else { "sink" }, monitor);
         let context = SinkContext { upstream, limits, retry, state, monitor: monitor.clone() };
         let opening = watchdog::open(run, &title, &**config, context);
@@ -191,6 +194,7 @@ async fn open(
         nodes.sinks.push((title.clone(), sink.map_err(|error| error.at(title))?));
     }
     for step in &plan.stateful {
+        held_rows += step.config.holds();
         let (title, monitor) = (step.monitor.name(), step.monitor.clone());
         let state = state.as_ref().map(|file| file.beside(title));
         let opening = step.config.open(StepContext { limits, retry, state, monitor });
@@ -206,7 +210,7 @@ async fn open(
             limits: run.source_limits(),
             retry,
             state: state_of("source", monitor),
-            held_rows: plan.stateful.iter().map(|step| step.config.holds()).sum(),
+            held_rows,
             needs_ids: pipeline.outputs.iter().any(|output| output.sink.needs_ids()),
             monitor: monitor.clone(),
         };

@@ -4,12 +4,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::backlog::{Backlog, Group};
 use super::feed::Inbox;
+use super::held::HeldGroup;
 use super::in_flight::{InFlight, Resolved, Write};
 use super::run_state::RunState;
 use super::settle::Settler;
@@ -96,6 +97,9 @@ impl Writer {
             // Outcomes first: one of them may say that nothing more should be written.
             let resolved = self.in_flight.resolved_now();
             self.settle(resolved);
+            while let Some(durable) = self.settler.held.durable().now_or_never() {
+                self.settle_held(durable);
+            }
             let now = Instant::now();
             while self.backlog.wants_more()
                 && let Some(records) = self.inbox.next_ready()
@@ -126,7 +130,8 @@ impl Writer {
 
     /// Even after a failure, groups already written may be confirmed and need no second delivery.
     fn is_done(&self) -> bool {
-        let holds_rows = !self.backlog.is_empty() || self.overdue.rows() > 0;
+        let holds_rows =
+            !self.backlog.is_empty() || self.overdue.rows() > 0 || !self.settler.held.is_empty();
         // A failed run does not wait for a sink to come back.
         let is_away = self.cause.is_some() || self.silent || self.resume_at.is_some();
         let hopeless = self.failed || (is_away && self.run.failed.is_cancelled());
@@ -139,12 +144,14 @@ impl Writer {
         let waits_for_all = self.broken || self.silent || self.backlog.is_under_pressure();
         let is_wanted =
             self.flush_requested || self.is_out_of_memory() || has_ended || waits_for_all;
-        is_wanted && self.unflushed && !self.in_flight.is_empty()
+        is_wanted && self.unflushed && !(self.in_flight.is_empty() && self.settler.held.is_empty())
     }
 
     /// What the sink owes, if anything.
     fn awaited(&self) -> Option<Wait> {
-        (!self.is_idle() || self.broken || self.backlog.waits_for_sink()).then(|| self.obstacle())
+        let owes_held = !self.unflushed && !self.settler.held.is_empty();
+        (!self.is_idle() || self.broken || owes_held || self.backlog.waits_for_sink())
+            .then(|| self.obstacle())
     }
 
     fn obstacle(&self) -> Wait {
@@ -202,6 +209,7 @@ impl Writer {
                 biased;
                 result = &mut call => return result,
                 resolved = self.in_flight.resolved() => self.settle(resolved),
+                durable = self.settler.held.durable() => self.settle_held(durable),
                 () = take_in(&mut self.inbox, &mut self.backlog) => {}
             }
         }
@@ -210,11 +218,12 @@ impl Writer {
     async fn wait(&mut self, now: Instant) {
         self.watchdog.set(self.awaited());
         let due = self.resume_at.filter(|at| now < *at).or_else(|| self.backlog.next_due(now));
-        let idle = self.is_idle();
+        let idle = self.is_idle() && self.settler.held.is_empty();
         tokio::select! {
             biased;
             resolved = self.in_flight.resolved() => self.settle(resolved),
             resolved = self.overdue.resolved() => self.settle(resolved),
+            durable = self.settler.held.durable() => self.settle_held(durable),
             () = take_in(&mut self.inbox, &mut self.backlog) => {}
             Ok(()) = self.flush_requests.changed() => self.flush_requested = true,
             () = sleep_until(due.unwrap_or(now)), if due.is_some() => {}
@@ -252,6 +261,16 @@ impl Writer {
             if let Some(error) = health.error {
                 self.break_off(error);
             }
+        }
+    }
+
+    fn settle_held(&mut self, durable: Result<HeldGroup>) {
+        match durable {
+            Ok(group) => {
+                self.settler.deliver_held(&group);
+                self.monitor.progress();
+            }
+            Err(error) => self.break_off(error),
         }
     }
 

@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::held::HeldGroup;
 use super::ledger::Ledger;
 use crate::claim::RowClaim;
 use crate::control::{Count, Counts};
@@ -176,6 +177,26 @@ impl RunState {
     /// Tells a row's sender that it failed. The claim is still to be settled.
     pub fn refuse(&self, claim: RowClaim, error: &RowError) {
         self.ledgers[usize::from(claim.ledger)].update(|ledger| ledger.refuse(claim.row, error));
+    }
+
+    /// Gives the memory of a group that a sink has taken over back to the budget.
+    pub fn unload(&self, group: &HeldGroup) {
+        self.in_ledgers(group, |ledger, rows| ledger.unload(rows));
+    }
+
+    pub fn settle_held(&self, group: &HeldGroup) {
+        self.in_ledgers(group, |ledger, rows| ledger.settle(rows));
+    }
+
+    fn in_ledgers(
+        &self,
+        group: &HeldGroup,
+        change: impl Fn(&mut Ledger<Share>, &mut dyn Iterator<Item = u64>),
+    ) {
+        for runs in group.runs.chunk_by(|a, b| a.0 == b.0) {
+            let mut rows = runs.iter().flat_map(|(_, rows)| rows.clone());
+            self.ledgers[usize::from(runs[0].0)].update(|ledger| change(ledger, &mut rows));
+        }
     }
 
     /// Says that rows which no step has seen stay at their source, as if they had not been read.

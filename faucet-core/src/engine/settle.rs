@@ -8,6 +8,7 @@ use metrics::{Counter, Gauge, Histogram};
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, Slot};
+use super::held::{Held, HeldGroup};
 use super::in_flight::{Overdue, Write};
 use super::oversize::{self, Remedy};
 use super::poison::{Failure, PoisonHandler, by_kind};
@@ -30,6 +31,7 @@ pub struct SinkHealth {
 }
 
 pub struct Settler {
+    pub held: Held,
     run: Arc<RunState>,
     name: String,
     title: String,
@@ -57,6 +59,7 @@ impl Settler {
             None => DLQ_ATTEMPTS,
         };
         Self {
+            held: Held::default(),
             run: Arc::clone(run),
             name: monitor.name().to_owned(),
             title,
@@ -91,7 +94,7 @@ impl Settler {
                 let claims = Vec::from_iter(group.slots.iter().map(|slot| slot.claim));
                 backlog.note(claims.len(), &[], now);
                 backlog.window.confirmed(group.in_flight, now - write.sent);
-                self.deliver(&claims, outcome.filtered, bytes);
+                self.deliver(&claims, outcome.filtered, bytes, outcome.held);
                 return SinkHealth { answered: true, progressed: true, ..SinkHealth::default() };
             }
         }
@@ -163,24 +166,46 @@ impl Settler {
             }
         }
         backlog.note(delivered.len(), &nacked, now);
-        self.deliver(&delivered, outcome.filtered, bytes);
+        self.deliver(&delivered, outcome.filtered, bytes, outcome.held);
         health.error = self.give_up(failures).or(health.error);
         health.overdue = outcome.late.map(|receipt| (Write { overdue, ..write }, receipt));
         health
     }
 
-    /// Settles the claims, of which the destination left out `filtered`.
-    fn deliver(&self, claims: &[RowClaim], filtered: usize, bytes: usize) {
-        if claims.is_empty() {
-            return;
+    /// Settles the claims, of which the destination left out `filtered`: now, or once `held` resolves.
+    fn deliver(
+        &mut self,
+        claims: &[RowClaim],
+        filtered: usize,
+        bytes: usize,
+        held: Option<Receipt>,
+    ) {
+        match held {
+            _ if claims.is_empty() => {}
+            Some(receipt) => {
+                let group = HeldGroup::new(claims, filtered, bytes);
+                self.run.unload(&group);
+                self.held.push(group, receipt);
+            }
+            None => {
+                self.run.settle(claims);
+                self.count_delivered(claims.len(), filtered, bytes);
+            }
         }
-        self.run.settle(claims);
-        let filtered = filtered.min(claims.len());
+    }
+
+    pub fn deliver_held(&self, group: &HeldGroup) {
+        self.run.settle_held(group);
+        self.count_delivered(group.rows, group.filtered, group.bytes);
+    }
+
+    fn count_delivered(&self, rows: usize, filtered: usize, bytes: usize) {
+        let filtered = filtered.min(rows);
         let counts = self.run.counts();
         if self.poison.is_some() { &counts.delivered } else { &counts.dead_lettered }
-            .add(claims.len() - filtered);
+            .add(rows - filtered);
         counts.filtered.add(filtered);
-        self.records.increment((claims.len() - filtered) as u64);
+        self.records.increment((rows - filtered) as u64);
         self.bytes.increment(bytes as u64);
         self.last_delivery.set(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
     }

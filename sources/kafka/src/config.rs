@@ -100,6 +100,7 @@ impl SourceConfig for KafkaSourceConfig {
         let reads = self.topics.iter().flat_map(|topic| self.connection.brokers.uris(topic));
         SourceFacts {
             consumes: true,
+            window: Some(usize::MAX),
             messages: true,
             reads: reads.collect(),
             reading: Some((self.reading, &crate::page::METADATA)),

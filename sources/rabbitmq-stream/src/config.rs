@@ -133,6 +133,7 @@ impl SourceConfig for StreamSourceConfig {
             consumes: self.consumer_name.is_some(),
             // What one member of a group leaves unsettled may go to another.
             rereadable: !self.single_active_consumer,
+            window: Some(self.max_backlog.map_or(usize::MAX, |rows| rows as usize)),
             messages: true,
             reads: name.map(|name| self.endpoint.uris(name)).unwrap_or_default(),
             // A message lacks the application properties in the form that `include_metadata` needs.

@@ -44,7 +44,8 @@ impl SourceConfig for RabbitmqSource {
         let reads =
             self.queue_names().iter().flat_map(|queue| self.connection.queue_uris(queue)).collect();
         let reading = Some((self.reading, &page::METADATA[..]));
-        SourceFacts { consumes: true, messages: true, reading, reads, ..SourceFacts::default() }
+        let window = Some(self.prefetch.unwrap_or(u16::MAX).into());
+        SourceFacts { consumes: true, window, messages: true, reading, reads, ..SourceFacts::default() }
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {
