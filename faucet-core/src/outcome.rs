@@ -34,7 +34,7 @@ pub struct Outcome {
     /// Set if it tells only of some rows: which those are, and the receipt for the others.
     pub(crate) part: Option<(Vec<bool>, Receipt)>,
     pub(crate) retried: usize,
-    pub(crate) held: Option<Receipt>,
+    pub(crate) held: Vec<(usize, Receipt)>,
 }
 
 impl Outcome {
@@ -94,12 +94,14 @@ impl Outcome {
         Self { retried: times, ..self }
     }
 
-    /// The sink has its own copy of the rows that did not fail, and they are delivered only when
-    /// `durable` resolves to the default outcome. Anything else ends the run. Meanwhile they take
-    /// no memory in the engine and no room in the sink's window, and have no deadline until a flush.
+    /// The sink has its own copy of the next `rows` of those that did not fail. They are delivered
+    /// only when `durable` resolves to the default outcome, and anything else ends the run.
+    /// Meanwhile they take no memory in the engine and no room in the sink's window, and have no
+    /// deadline until a flush. It may be called again; the last call covers all that are left.
     #[must_use]
-    pub fn held_until(self, durable: Receipt) -> Self {
-        Self { held: Some(durable), ..self }
+    pub fn held_until(mut self, rows: usize, durable: Receipt) -> Self {
+        self.held.push((rows, durable));
+        self
     }
 
     /// The status of each of a group's `rows`.

@@ -14,6 +14,7 @@ pub mod postgres;
 pub mod process;
 pub mod prometheus;
 pub mod rabbitmq;
+pub mod s3;
 pub mod sql;
 pub mod tools;
 

@@ -19,6 +19,8 @@ const PACKAGES: [&str; 6] = [
 
 #[derive(Debug, Clone, Copy)]
 pub enum PythonPeer {
+    /// pyarrow, for Parquet and S3.
+    Arrow,
     /// A producer and a worker.
     Celery,
     /// The official libraries of the body formats.
@@ -33,6 +35,7 @@ impl PythonPeer {
     /// The program and its first argument. It is installed on first use.
     pub fn install(self) -> Result<Vec<OsString>> {
         let (script, packages) = match self {
+            Self::Arrow => ("arrow_peer.py", &["pyarrow==26.0.1"][..]),
             Self::Celery => ("celery_peer.py", &PACKAGES[..]),
             Self::Codecs => ("codec_peer.py", &PACKAGES[..]),
             Self::Confluent => ("confluent_peer.py", &["confluent-kafka[avro]==2.16.2"][..]),

@@ -25,6 +25,9 @@ pub fn programs() -> Result<()> {
     StreamPeer::Official.install()?;
     StreamPeer::Java.install()?;
     StreamPeer::Rstream.install()?;
+    faucet_testkit::s3::program()?;
+    tools::program("zstd", "zstd")?;
+    PythonPeer::Arrow.install()?;
     PythonPeer::Codecs.install()?;
     PythonPeer::Confluent.install()?;
     PythonPeer::Webhooks.install()?;

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use encoding_rs::Encoding;
+use faucet_core::Check;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,8 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[schemars(transform = faucet_core::with_aliases::<Self>)]
 pub enum Format {
-    /// By the extension: `.json`, `.csv`, `.tsv`, `.txt` (lines) or `.messages`. Otherwise JSON
-    /// Lines.
+    /// By the extension: `.json`, `.csv`, `.tsv`, `.txt` (lines), `.messages` or `.parquet`.
+    /// Otherwise JSON Lines.
     #[default]
     Auto,
     /// One JSON value on each line.
@@ -29,6 +30,8 @@ pub enum Format {
     Lines,
     /// A lossless archive of broker messages: body, properties, typed headers, exchange and key.
     Messages,
+    /// Apache Parquet, with a column for each top-level field. It needs the feature `parquet`.
+    Parquet,
 }
 
 impl Format {
@@ -41,8 +44,9 @@ impl Format {
                 "tsv" | "tab" => Self::Tsv,
                 "txt" => Self::Lines,
                 "messages" => Self::Messages,
-                other @ ("xls" | "xlsx" | "ods" | "parquet" | "avro" | "orc" | "xml" | "zip"
-                | "tar" | "bz2" | "xz" | "lz4") => {
+                "parquet" => Self::Parquet,
+                other @ ("xls" | "xlsx" | "ods" | "avro" | "orc" | "xml" | "zip" | "tar"
+                | "bz2" | "xz" | "lz4") => {
                     return Err(format!(
                         ".{other} files are not supported; use CSV, JSON or JSON Lines, or set format if the name misleads"
                     ));
@@ -53,6 +57,25 @@ impl Format {
         })
     }
 
+    /// Checks the keys that go with Parquet. `is_built` says whether this build has it.
+    pub fn check_parquet(self, path: &Path, has_encoding: bool, is_built: bool, check: &mut Check) {
+        if self != Self::Parquet {
+            return;
+        }
+        if !is_built {
+            check.error(
+                "format",
+                "parquet is not in this build; build faucet with --features parquet",
+            );
+        }
+        if has_encoding {
+            check.error("encoding", "Parquet's text is always UTF-8; remove this key");
+        }
+        if Compression::Auto.of(path) != Compression::None {
+            check.error("path", "Parquet is compressed inside; end the name with .parquet");
+        }
+    }
+
     pub fn is_table(self) -> bool {
         matches!(self, Self::Csv | Self::Tsv)
     }
@@ -61,7 +84,7 @@ impl Format {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Compression {
-    /// By the extension: `.gz` or `.zst`.
+    /// By the extension: `.gz` or `.zst`. Parquet is written with Snappy.
     #[default]
     Auto,
     /// Plain text, whatever the extension.

@@ -14,6 +14,9 @@ pub const STANDARD: &str = "-";
 
 const SCHEME: &str = "file://";
 
+/// What the path of an object starts with.
+pub const S3: &str = "s3://";
+
 /// As in a shell, `*` matches neither a slash nor the dot of a hidden file.
 const AS_A_SHELL: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -24,6 +27,10 @@ const AS_A_SHELL: MatchOptions = MatchOptions {
 /// What tells one file from another, under whatever names.
 pub fn identity(metadata: &Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
+}
+
+pub fn is_object(path: &str) -> bool {
+    path.starts_with(S3)
 }
 
 /// Whether `path` is a pattern. The name of a file that exists never is.
@@ -41,6 +48,13 @@ pub fn expand(path: &str) -> io::Result<Vec<PathBuf>> {
     files.retain(|file| !file.is_dir());
     files.sort();
     Ok(files)
+}
+
+/// The test that a glob makes of a name, for names that are not on disk.
+pub fn matcher(glob: &str) -> io::Result<impl Fn(&str) -> bool + use<>> {
+    let pattern = Pattern::new(&with_extension_in_any_case(glob))
+        .map_err(|error| invalid(format!("it is not a valid pattern ({})", error.msg)))?;
+    Ok(move |name: &str| pattern.matches_with(name, AS_A_SHELL))
 }
 
 /// The directories that exist as they are spelled, and the rest.
@@ -100,12 +114,18 @@ pub fn resolve(path: &Path) -> PathBuf {
 
 /// What a source with this `path` reads, for [`faucet_core::SourceFacts::reads`].
 pub fn uri(path: &str) -> String {
+    if is_object(path) {
+        return path.to_owned();
+    }
     let path = Path::new(if path == STANDARD { "/dev/stdin" } else { path });
     format!("{SCHEME}{}", std::path::absolute(path).as_deref().unwrap_or(path).display())
 }
 
 /// Whether the source with this [`uri`] reads `output`, or would once that exists.
 pub fn feeds(output: &Path, uri: &str) -> bool {
+    if let Some(object) = output.to_str().filter(|output| is_object(output)) {
+        return object == uri || matcher(uri).is_ok_and(|matches| matches(object));
+    }
     let Some(input) = uri.strip_prefix(SCHEME) else { return false };
     let files = expand(input).unwrap_or_default();
     if let Ok(written) = output.metadata() {

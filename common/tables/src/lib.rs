@@ -24,6 +24,14 @@ mod time;
 mod transaction_size;
 mod upsert;
 
+/// The rules for types and values, for a format that has columns and is no database.
+pub mod types {
+    pub use crate::cell::{Misfit, is_blank, write};
+    pub use crate::column_type::ColumnType;
+    pub use crate::infer::{BIGINT, Shape, TEXT, is_short_integer};
+    pub use crate::layout::MAX_COLUMNS;
+}
+
 pub use config::{ColumnMapping, Key, TableConfig, UnknownFields, WriteMode};
 pub use database::{Connection, Database, Dialect, Fault, Target};
 pub use name::{TableName, quote, quote_all};

@@ -1,5 +1,7 @@
 //! Files, pipes and `state`, through the real binary.
 
+#[cfg(all(feature = "default", feature = "parquet", feature = "s3"))]
+mod archives;
 mod examples;
 mod interruptions;
 mod pipes;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::watch;
+use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep_until};
 
 use super::backlog::{Backlog, Group};
@@ -97,7 +98,7 @@ impl Writer {
             // Outcomes first: one of them may say that nothing more should be written.
             let resolved = self.in_flight.resolved_now();
             self.settle(resolved);
-            while let Some(durable) = self.settler.held.durable().now_or_never() {
+            while let Some(durable) = unconstrained(self.settler.held.durable()).now_or_never() {
                 self.settle_held(durable);
             }
             let now = Instant::now();

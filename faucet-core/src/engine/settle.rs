@@ -175,22 +175,22 @@ impl Settler {
     /// Settles the claims, of which the destination left out `filtered`: now, or once `held` resolves.
     fn deliver(
         &mut self,
-        claims: &[RowClaim],
+        mut claims: &[RowClaim],
         filtered: usize,
         bytes: usize,
-        held: Option<Receipt>,
+        mut held: Vec<(usize, Receipt)>,
     ) {
-        match held {
-            _ if claims.is_empty() => {}
-            Some(receipt) => {
-                let group = HeldGroup::new(claims, filtered, bytes);
-                self.run.unload(&group);
-                self.held.push(group, receipt);
-            }
-            None => {
-                self.run.settle(claims);
-                self.count_delivered(claims.len(), filtered, bytes);
-            }
+        let Some((_, last)) = held.pop() else {
+            self.run.settle(claims);
+            return self.count_delivered(claims.len(), filtered, bytes);
+        };
+        let earlier = held.into_iter().map(|(rows, receipt)| (rows, 0, 0, receipt));
+        for (rows, filtered, bytes, receipt) in earlier.chain([(usize::MAX, filtered, bytes, last)])
+        {
+            let own = claims.split_off(..rows.min(claims.len())).unwrap_or_default();
+            let group = HeldGroup::new(own, filtered, bytes);
+            self.run.unload(&group);
+            self.held.push(group, receipt);
         }
     }
 
@@ -200,6 +200,9 @@ impl Settler {
     }
 
     fn count_delivered(&self, rows: usize, filtered: usize, bytes: usize) {
+        if rows == 0 {
+            return;
+        }
         let filtered = filtered.min(rows);
         let counts = self.run.counts();
         if self.poison.is_some() { &counts.delivered } else { &counts.dead_lettered }

@@ -2,17 +2,23 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
 
 use faucet_common_files::{SharedFile, paths};
-use faucet_core::Upstream;
+use faucet_common_objects::directory_of;
 use faucet_core::state::sync_parent;
+use faucet_core::{Monitor, Upstream};
 
 use crate::config::must_keep;
 use crate::encoder::{Encoder, Group};
 use crate::mend::{self, Mender};
-use crate::names::{Names, directory_of};
+use crate::names::Names;
+use crate::repack::repack;
 use crate::target::Target;
+
+/// A larger file would take too long to compress again while a run stops.
+const LARGEST_REPACKED: u64 = 128 << 20;
 
 pub struct Appender {
     names: Names,
@@ -22,22 +28,32 @@ pub struct Appender {
     number: u64,
     /// Unset when the next row starts a part.
     part: Option<Part>,
+    /// Unset for a DLQ, which is never compressed again.
+    monitor: Option<Monitor>,
 }
 
-struct Part {
+pub struct Part {
     file: SharedFile,
     /// The length up to which the file is known to hold whole rows.
     sound: u64,
+    /// How much of that this writer has added as rows.
+    added: u64,
 }
 
 impl Appender {
-    pub fn open(names: Names, upstream: &Upstream, encoder: &mut Encoder) -> io::Result<Self> {
+    pub fn open(
+        names: Names,
+        upstream: &Upstream,
+        monitor: &Monitor,
+        encoder: &mut Encoder,
+    ) -> io::Result<Self> {
         let mut options = File::options();
         options.read(true).append(true).create(true);
         options.mode(if upstream.is_dlq { 0o600 } else { 0o666 });
         let last = names.existing()?.pop();
         let (syncs, number) = (must_keep(upstream), last.unwrap_or(0));
-        let mut appender = Self { names, options, syncs, number, part: None };
+        let monitor = (!upstream.is_dlq).then(|| monitor.clone());
+        let mut appender = Self { names, options, syncs, number, part: None, monitor };
         let rolls = appender.names.rolls();
         if rolls || last.is_none() {
             tempfile::tempfile_in(directory_of(&paths::resolve(appender.names.path())))?;
@@ -52,7 +68,7 @@ impl Appender {
     }
 
     fn part(&self, number: u64) -> Part {
-        Part { file: SharedFile::new(self.names.part(number), self.options.clone()), sound: 0 }
+        Part::new(SharedFile::new(self.names.part(number), self.options.clone()))
     }
 
     /// When rolling, a part that did not exist, so that no other writer has it.
@@ -82,11 +98,46 @@ impl Target for Appender {
         }
         Ok(())
     }
+
+    fn finish(self: Box<Self>, encoder: &mut Encoder) -> io::Result<()> {
+        let (Some(mut part), Some(monitor)) = (self.part, self.monitor) else { return Ok(()) };
+        let (path, Part { sound, added, .. }) = (paths::resolve(part.path()), &part);
+        let (sound, is_worth_it) = (*sound, *added > sound / 10 && *sound <= LARGEST_REPACKED);
+        if !is_worth_it || !encoder.is_loosely_packed() || !path.exists() {
+            return Ok(());
+        }
+        let Ok(new) = tempfile::tempfile_in(directory_of(&path)) else { return Ok(()) };
+        let file = part.file.lock()?;
+        let (old, new) = (file.metadata()?, new.metadata()?);
+        // The new file must stand for the old one in every way.
+        let is_alike = old.nlink() == 1 && (old.uid(), old.gid()) == (new.uid(), new.gid());
+        if is_alike && !file.is_new && old.len() == sound {
+            repack(&path, encoder.compression, &monitor);
+        }
+        Ok(())
+    }
 }
 
 impl Part {
+    pub fn new(file: SharedFile) -> Self {
+        Self { file, sound: 0, added: 0 }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.added > 0
+    }
+
+    /// Removes whatever a failed write has left.
+    pub fn cut_back(&mut self) -> io::Result<()> {
+        self.file.lock()?.set_len(self.sound)
+    }
+
     /// Adds as much of the group as fits, whole or not at all.
-    fn append(
+    pub fn append(
         &mut self,
         encoder: &mut Encoder,
         group: &mut Group<'_>,
@@ -101,6 +152,7 @@ impl Part {
         }
         let compression = encoder.compression;
         let mut bytes = encoder.fill(group)?;
+        let added = bytes.len() as u64;
         if length == 0 && bytes.is_empty() {
             // Even with no rows, a compressed file needs one member.
             bytes = compression.pack(&[])?;
@@ -119,7 +171,7 @@ impl Part {
             let _ = file.set_len(length);
             return Err(error);
         }
-        self.sound = end;
+        (self.sound, self.added) = (end, self.added + added);
         if syncs && file.is_new { sync_parent(&paths::resolve(&path)) } else { Ok(()) }
     }
 }

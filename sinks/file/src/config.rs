@@ -5,21 +5,35 @@ use std::path::{Path, PathBuf};
 
 use faucet_common_files::csv::{Dialect, Symbol};
 use faucet_common_files::{Charset, Compression, Format, paths};
-use faucet_core::{Check, Error, Result, Upstream};
+use faucet_common_objects::S3Options;
+use faucet_core::{Check, Error, Result, Seconds, Upstream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::{Names, PART, STDOUT, is_stream};
 
-/// Writes files or standard output: JSON Lines, JSON, CSV, TSV, lines of text or archived messages.
+pub const EXISTS: &str = "it exists, and if_exists is error; move it away, or change if_exists";
+
+/// Writes files, objects in S3 or standard output: JSON Lines, JSON, CSV, TSV, Parquet, lines of
+/// text or archived messages.
 ///
-/// Rows are synced to disk before their source lets go of them.
+/// Rows are synced to disk, or uploaded, before their source lets go of them.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileSinkConfig {
-    /// The file, or `-` for standard output. Missing directories are made.
+    /// The file, `s3://bucket/key`, or `-` for standard output. Missing directories are made. It
+    /// may hold `{date}` and `{hour}`, in UTC, and `{{ field }}`.
     #[schemars(length(min = 1))]
     pub path: String,
+    /// The field that gives `{date}` and `{hour}`: ISO 8601 text, or a count of seconds or their
+    /// fractions from 1970. If unset, the clock gives them.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub time_field: Option<faucet_core::Path>,
+    /// For a path that starts with `s3://`. It needs the feature `s3`.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub s3: Option<S3Options>,
     /// What to write.
     #[serde(default)]
     pub format: Format,
@@ -34,13 +48,17 @@ pub struct FileSinkConfig {
     /// What becomes of a file that is there already. If unset, `replace` when the sources would
     /// give the same rows again; `append` behind a queue, a pipe or a saved position, and for a DLQ.
     pub if_exists: Option<IfExists>,
-    /// Start a new file after this many records. Files are numbered as in `out-00001.jsonl`, or
-    /// wherever the name has `{part}`.
+    /// Start a new file after this many records. Each has a number, as in `out-00001.jsonl`, or in
+    /// an archive a unique id. `{part}` in the name says where.
     #[schemars(range(min = 1), example = 100_000)]
     pub max_records_per_file: Option<u64>,
     /// Start a new file before one would pass this size, counted before compression.
     #[schemars(range(min = 1))]
     pub max_bytes_per_file: Option<u64>,
+    /// Complete a file this long after its first row. If unset, parts that are Parquet, in S3 or
+    /// under a template get 60, or 5 if their source is HTTP or Postgres. Others have no limit.
+    #[schemars(example = 300)]
+    pub max_seconds_per_file: Option<Seconds>,
     /// For CSV and TSV.
     #[serde(default)]
     pub csv: CsvOptions,
@@ -106,12 +124,15 @@ impl FileSinkConfig {
     pub fn new(path: impl Into<String>) -> Self {
         Self {
             path: path.into(),
+            time_field: None,
+            s3: None,
             format: Format::default(),
             compression: Compression::default(),
             encoding: None,
             if_exists: None,
             max_records_per_file: None,
             max_bytes_per_file: None,
+            max_seconds_per_file: None,
             csv: CsvOptions::default(),
             batch_size: default_batch_size(),
         }
@@ -121,7 +142,9 @@ impl FileSinkConfig {
     pub(crate) fn resolved(&self) -> Result<Self> {
         let path = Path::new(&self.path);
         let format = self.format.of(path).map_err(Error::config)?;
-        Ok(Self { format, compression: self.compression.of(path), ..self.clone() })
+        let is_inside = format == Format::Parquet;
+        let compression = if is_inside { self.compression } else { self.compression.of(path) };
+        Ok(Self { format, compression, ..self.clone() })
     }
 
     /// Those of its files that exist, oldest first.
@@ -154,9 +177,7 @@ impl FileSinkConfig {
     /// Why the run must not start if the file is there already.
     pub(crate) fn objection_to_existing(&self, upstream: &Upstream) -> Option<&'static str> {
         match self.if_exists.filter(|_| !upstream.is_late()) {
-            Some(IfExists::Error) => {
-                Some("it exists, and if_exists is error; move it away, or change if_exists")
-            }
+            Some(IfExists::Error) => Some(EXISTS),
             None if upstream.is_only_copy() && !self.appends(upstream) => Some(
                 "it exists, may hold rows that the source cannot give again, and cannot be appended to in this format; move it away, or set if_exists: replace",
             ),
@@ -180,8 +201,17 @@ impl FileSinkConfig {
             Err(problem) => return check.error("path", problem),
         };
         self.check_format(format, upstream, check);
+        format.check_parquet(path, self.encoding.is_some(), cfg!(feature = "parquet"), check);
+        S3Options::check(self.s3.as_ref(), &self.path, check);
+        if self.time_field.is_some() && self.template().is_ok_and(|path| !path.has_time()) {
+            check.error("time_field", "it gives {date} and {hour}, and path has neither");
+        }
         match is_stream(path) {
+            true if format == Format::Parquet => {
+                check.error("path", "Parquet is read from its end, so it needs a file; name one")
+            }
             true => self.check_stream(check),
+            false if self.is_archive() => self.check_archive(upstream, check),
             false => self.check_file(format, upstream, check),
         }
         self.check_loop(upstream, check);
@@ -215,7 +245,7 @@ impl FileSinkConfig {
     }
 
     fn check_stream(&self, check: &mut Check) {
-        if self.rolls() {
+        if self.rolls() || self.max_seconds_per_file.is_some() {
             check.error(
                 "path",
                 "only files can roll; name a file, or remove the max_*_per_file keys",
@@ -227,13 +257,12 @@ impl FileSinkConfig {
     }
 
     fn check_file(&self, format: Format, upstream: &Upstream, check: &mut Check) {
-        check.no_template("path", &self.path);
         let name = Path::new(&self.path).file_name().filter(|_| !self.path.ends_with('/'));
         match name.map(|name| name.to_string_lossy().contains(PART)) {
             None => check.error("path", "this is a directory; add the file's name"),
             Some(numbered) if self.path.contains(PART) && !(numbered && self.rolls()) => check.error(
                 "path",
-                "{part} belongs in the file's own name, and needs max_records_per_file or max_bytes_per_file",
+                "{part} belongs in the file's own name, and needs max_records_per_file, max_bytes_per_file or max_seconds_per_file",
             ),
             Some(_) => {}
         }
@@ -270,6 +299,7 @@ impl FileSinkConfig {
     fn check_loop(&self, upstream: &Upstream, check: &mut Check) {
         let written = match self.path == paths::STANDARD {
             true => vec![STDOUT.into()],
+            false if self.is_archive() => vec![self.example(upstream).into()],
             false => self.names().touched(),
         };
         let is_read = |file: &&PathBuf| upstream.reads().any(|uri| paths::feeds(file, uri));

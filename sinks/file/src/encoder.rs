@@ -58,6 +58,8 @@ pub struct Encoder {
 struct Filled {
     rows: u64,
     bytes: u64,
+    /// How many times some of them were compressed by themselves.
+    members: u64,
 }
 
 impl Encoder {
@@ -71,6 +73,7 @@ impl Encoder {
             most: Filled {
                 rows: config.max_records_per_file.unwrap_or(u64::MAX),
                 bytes: config.max_bytes_per_file.unwrap_or(u64::MAX).saturating_sub(closing),
+                members: u64::MAX,
             },
             filled: Filled::default(),
             begun: false,
@@ -93,7 +96,32 @@ impl Encoder {
             }
             group.next += 1;
         }
+        self.filled.members += u64::from(!self.buffer.is_empty());
         self.packed()
+    }
+
+    /// Appends one row to `out`, uncompressed and uncounted, or on an error nothing.
+    #[inline]
+    pub fn append_row(&mut self, record: &Record, out: &mut Vec<u8>) -> Result<(), RowError> {
+        let start = out.len();
+        std::mem::swap(&mut self.buffer, out);
+        let written = self.row(record);
+        std::mem::swap(&mut self.buffer, out);
+        written.inspect_err(|_| out.truncate(start))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.filled.rows >= self.most.rows || self.filled.bytes >= self.most.bytes
+    }
+
+    /// Whether this file's rows came in groups that were too small to compress well.
+    pub fn is_loosely_packed(&self) -> bool {
+        let enough = match self.compression {
+            Compression::Auto | Compression::None => 0,
+            Compression::Gzip => 256 << 10,
+            Compression::Zstd => 512 << 10,
+        };
+        self.filled.members > 1 && self.filled.bytes / self.filled.members < enough
     }
 
     /// The bytes that end this file. What is filled next starts a new one.
@@ -123,7 +151,8 @@ impl Encoder {
     /// Returns whether the row fits. The first always does.
     #[inline]
     fn count_row(&mut self, size: usize) -> bool {
-        let with = Filled { rows: self.filled.rows + 1, bytes: self.filled.bytes + size as u64 };
+        let Filled { rows, bytes, members } = self.filled;
+        let with = Filled { rows: rows + 1, bytes: bytes + size as u64, members };
         let fits = with.rows == 1 || (with.rows <= self.most.rows && with.bytes <= self.most.bytes);
         if fits {
             (self.filled, self.begun) = (with, true);

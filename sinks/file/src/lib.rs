@@ -1,12 +1,15 @@
 //! Writes records to files and standard output.
 
 mod append;
+mod archive;
 mod config;
 mod encoder;
 mod mend;
 mod names;
 mod open;
+mod repack;
 mod replace;
+mod rolling;
 mod sink;
 mod stage;
 mod stream;
@@ -18,6 +21,7 @@ mod tests;
 pub use config::{CsvOptions, FileSinkConfig, IfExists};
 pub use faucet_common_files::csv::Symbol;
 pub use faucet_common_files::{Charset, Compression, Format};
+pub use faucet_common_objects::S3Options;
 use faucet_core::{Descriptor, SinkConfig};
 
 pub const DESCRIPTORS: &[Descriptor<dyn SinkConfig>] = &[

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use faucet_common_files::{Compression, paths};
+use faucet_common_objects::directory_of;
 
 pub const STDOUT: &str = "/dev/stdout";
 pub const STDERR: &str = "/dev/stderr";
@@ -85,10 +86,6 @@ impl Names {
         let next = existing.last().map(|last| last + 1);
         existing.into_iter().chain([1]).chain(next).map(|number| self.part(number)).collect()
     }
-}
-
-pub fn directory_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn around_number(path: &Path) -> (String, String) {

@@ -1,17 +1,18 @@
 //! Chooses the target that the settings and the sources call for.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use faucet_common_files::invalid;
-use faucet_core::state::sync_parent;
+use faucet_common_objects::{directory_of, make_directory};
 use faucet_core::{Monitor, Upstream};
 
 use crate::append::Appender;
 use crate::config::{FileSinkConfig, must_keep};
 use crate::encoder::Encoder;
-use crate::names::{directory_of, is_stream};
+use crate::names::is_stream;
 use crate::replace::Replacer;
+use crate::rolling::Roller;
 use crate::stream::Stream;
 use crate::target::Target;
 
@@ -36,17 +37,11 @@ pub fn open(
         return Err(invalid(objection));
     }
     Ok(match config.appends(upstream) {
-        true => Box::new(Appender::open(names, upstream, encoder)?),
+        // A letter must be seen at once, and a replay rewrites the part that holds it.
+        true if names.rolls() && !upstream.is_dlq => {
+            Box::new(Roller::open(names, upstream, monitor, encoder)?)
+        }
+        true => Box::new(Appender::open(names, upstream, monitor, encoder)?),
         false => Box::new(Replacer::open(names, upstream, monitor)?),
     })
-}
-
-/// Makes a directory and those above it, so that they survive a power cut.
-fn make_directory(directory: &Path) -> io::Result<()> {
-    let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
-    let missing: Vec<&Path> = directory.ancestors().take_while(is_missing).collect();
-    if !missing.is_empty() {
-        fs::create_dir_all(directory)?;
-    }
-    missing.into_iter().try_for_each(sync_parent)
 }

@@ -4,16 +4,15 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 
 use faucet_common_files::{invalid, paths};
+use faucet_common_objects::{WRITE_BACK_BYTES, release_pages};
 use faucet_core::state::sync_parent;
 use faucet_core::{Monitor, Upstream, cause};
 
 use crate::encoder::{Encoder, Group};
 use crate::names::Names;
+use crate::repack::repack;
 use crate::stage::Stage;
-use crate::target::{Target, release_pages};
-
-/// How much is written between two requests that the disk start on it.
-const WRITE_BACK_BYTES: u64 = 4 << 20;
+use crate::target::Target;
 
 pub struct Replacer {
     names: Names,
@@ -77,11 +76,22 @@ impl Replacer {
             if group.is_done() {
                 return Ok(());
             }
-            self.put(&encoder.end_file()?)?;
-            self.seal_part()?;
+            self.end_part(encoder)?;
             self.file = File::create(self.stage.part(self.part + 1))?;
             (self.part, self.length) = (self.part + 1, 0);
         }
+    }
+
+    fn end_part(&mut self, encoder: &mut Encoder) -> io::Result<()> {
+        let is_loose = encoder.is_loosely_packed();
+        self.put(&encoder.end_file()?)?;
+        if is_loose {
+            let path = self.stage.part(self.part);
+            repack(&path, encoder.compression, &self.monitor);
+            self.file = File::options().append(true).open(path)?;
+            self.length = self.file.metadata()?.len();
+        }
+        self.seal_part()
     }
 
     fn seal_part(&self) -> io::Result<()> {
@@ -97,8 +107,7 @@ impl Replacer {
     }
 
     fn prepare_to_replace(&mut self, encoder: &mut Encoder) -> io::Result<()> {
-        self.put(&encoder.end_file()?)?;
-        self.seal_part()?;
+        self.end_part(encoder)?;
         if survey(&self.names)? != self.old {
             return Err(invalid(
                 "something else wrote to it during the run, so it was not replaced; give each writer its own file, or set if_exists: append",

@@ -5,19 +5,23 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use faucet_common_files::paths;
+use faucet_common_objects::{Bucket, Closing, directory_of, release_pages};
 use faucet_core::{
     Check, Checkup, Ending, Error, Outcome, Pace, Receipt, Record, Reporter, Result, Sink,
-    SinkConfig, SinkContext, Upstream, async_trait, cause, ensure_writable,
+    SinkConfig, SinkContext, Upstream, async_trait, blocking, cause, ensure_writable,
 };
 use tokio::sync::oneshot;
 
-use crate::FileSinkConfig;
+use crate::archive::{Archive, QUEUE_ROWS};
+use crate::config::EXISTS;
 use crate::encoder::{Encoder, Group};
-use crate::names::{directory_of, is_stream};
+use crate::names::is_stream;
 use crate::open::open;
-use crate::target::{Target, release_pages};
+use crate::target::Target;
+use crate::{FileSinkConfig, IfExists};
 
 /// One group is written while the one before it is synced. With `batch_size: 0` this is all.
 const SMALLEST_WINDOW: usize = 16_384;
@@ -26,6 +30,7 @@ type Reply<T> = oneshot::Sender<io::Result<T>>;
 
 enum Job {
     Write(Arc<[Record]>, Reply<Receipt>),
+    Flush(Reply<()>),
     Close(Ending, Reply<()>),
 }
 
@@ -33,15 +38,20 @@ pub struct FileSink {
     jobs: mpsc::Sender<Job>,
     name: String,
     pace: Pace,
+    /// Set if it adds parts to a bucket, which a failed run does not wait for.
+    abandons_uploads: bool,
+    bucket: Option<Closing>,
 }
 
 impl FileSink {
-    /// The format and compression of `config` are no longer `Auto`.
+    /// The format of `config` is no longer `Auto`.
     pub async fn open(config: FileSinkConfig, context: SinkContext) -> Result<Self> {
         let (jobs, inbox) = mpsc::channel();
-
+        let bucket = config.bucket()?;
         let sink = Self {
             jobs,
+            abandons_uploads: !config.is_single_file(&context.upstream),
+            bucket: bucket.clone().map(Closing),
             name: if config.path == paths::STANDARD { "standard output" } else { &config.path }
                 .into(),
             pace: Pace {
@@ -50,14 +60,22 @@ impl FileSink {
                 ..Pace::default()
             },
         };
-        let (syncs, written) = mpsc::sync_channel(0);
-        let name = sink.name.clone();
-        faucet_core::spawn_thread("file-sync", move || sync_all(&name, written))
-            .map_err(|error| unwritable(&sink.name, &error))?;
-        let (reply, opened) = oneshot::channel();
+        let (name, (reply, opened)) = (sink.name.clone(), oneshot::channel());
         let work = move || {
-            let mut encoder = Encoder::new(&config);
-            match open(&config, &context.upstream, &context.monitor, &mut encoder) {
+            if config.is_archive() {
+                return match Archive::open(&config, bucket, &context) {
+                    Ok(archive) => {
+                        answer(reply, Ok(()));
+                        serve_archive(archive, &inbox);
+                    }
+                    Err(error) => answer(reply, Err(error)),
+                };
+            }
+            let (mut encoder, (syncs, written)) = (Encoder::new(&config), mpsc::sync_channel(0));
+            let syncer = faucet_core::spawn_thread("file-sync", move || sync_all(&name, written));
+            match syncer
+                .and_then(|_| open(&config, &context.upstream, &context.monitor, &mut encoder))
+            {
                 Ok(target) => {
                     answer(reply, Ok(()));
                     serve(target, encoder, &inbox, &syncs);
@@ -83,7 +101,7 @@ impl FileSink {
     }
 }
 
-fn unwritable(name: &str, error: &io::Error) -> Error {
+pub fn unwritable(name: &str, error: &io::Error) -> Error {
     use io::ErrorKind::*;
     let advice = match error.kind() {
         StorageFull | QuotaExceeded | FileTooLarge => "; make room and run again",
@@ -147,6 +165,7 @@ fn serve(
                 };
                 answer(reply, written.map(hand_over));
             }
+            Job::Flush(reply) => answer(reply, Ok(())),
             Job::Close(Ending::Failed, reply) => {
                 target.abandon(&mut encoder);
                 return answer(reply, Ok(()));
@@ -154,6 +173,24 @@ fn serve(
             Job::Close(Ending::Stopped, reply) => return answer(reply, target.stop(&mut encoder)),
             Job::Close(_, reply) => return answer(reply, target.finish(&mut encoder)),
         }
+    }
+}
+
+fn serve_archive(mut archive: Archive, inbox: &mpsc::Receiver<Job>) {
+    loop {
+        let job = match archive.deadline() {
+            Some(due) => inbox.recv_timeout(due.saturating_duration_since(Instant::now())),
+            None => inbox.recv().map_err(Into::into),
+        };
+        match job {
+            Ok(Job::Write(records, reply)) => answer(reply, archive.write(&records)),
+            Ok(Job::Flush(reply)) => answer(reply, archive.complete_all()),
+            Ok(Job::Close(ending, reply)) => return answer(reply, archive.close(ending)),
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+        }
+        // The receipts of its rows tell of an error.
+        let _ = archive.complete_due();
     }
 }
 
@@ -172,8 +209,44 @@ impl Sink for FileSink {
         self.ask(|reply| Job::Write(records, reply)).await
     }
 
-    async fn close(self: Box<Self>, ending: Ending) -> Result<()> {
+    async fn flush(&mut self) -> Result<()> {
+        self.ask(Job::Flush).await
+    }
+
+    async fn close(mut self: Box<Self>, ending: Ending) -> Result<()> {
+        if ending == Ending::Failed && self.abandons_uploads {
+            self.bucket = None;
+        }
         self.ask(|reply| Job::Close(ending, reply)).await
+    }
+}
+
+impl FileSinkConfig {
+    fn bucket(&self) -> Result<Option<Arc<dyn Bucket>>> {
+        let connect = || self.s3.clone().unwrap_or_default().bucket(&self.path);
+        paths::is_object(&self.path).then(connect).transpose()
+    }
+
+    async fn examine_archive(&self, upstream: &Upstream) -> Result<String> {
+        let (example, is_single) = (self.example(upstream), self.is_single_file(upstream));
+        let (name, bucket) = (example.clone(), self.bucket()?);
+        let must_be_new = is_single && self.if_exists == Some(IfExists::Error);
+        if bucket.is_none() {
+            ensure_writable(directory_of(name.as_ref()))?;
+        }
+        let exists = blocking(move || match bucket {
+            Some(bucket) => {
+                bucket.try_writing(&name).and_then(|()| Ok(must_be_new && bucket.exists(&name)?))
+            }
+            None => Ok(must_be_new && Path::new(&name).exists()),
+        });
+        match exists.await.map_err(|error| unwritable(&self.path, &error))? {
+            true => Err(unwritable(&self.path, &io::Error::other(EXISTS))),
+            false if is_single => {
+                Ok(format!("{example} can be written, and will be replaced if it exists"))
+            }
+            false => Ok(format!("parts such as {example} can be written")),
+        }
     }
 }
 
@@ -181,6 +254,10 @@ impl Sink for FileSink {
 impl SinkConfig for FileSinkConfig {
     fn check(&self, upstream: &Upstream, check: &mut Check) {
         self.check_keys(upstream, check);
+    }
+
+    fn holds(&self, upstream: &Upstream) -> usize {
+        if self.is_archive() && !self.is_single_file(upstream) { QUEUE_ROWS } else { 0 }
     }
 
     fn file(&self) -> Option<(&'static str, &str)> {
@@ -191,6 +268,10 @@ impl SinkConfig for FileSinkConfig {
         let path = Path::new(&self.path);
         if is_stream(path) {
             checkup.pass(format!("{} is standard output, a pipe or a device", self.path));
+            return Ok(());
+        }
+        if self.is_archive() {
+            checkup.pass(self.examine_archive(upstream).await?);
             return Ok(());
         }
         let refuse = |cause: &str| Error::fatal(format!("cannot write {}: {cause}", self.path));

@@ -1,6 +1,5 @@
 //! Where the bytes go: a file that grows, one that replaces another, or a stream.
 
-use std::fs::File;
 use std::io;
 
 use crate::encoder::{Encoder, Group};
@@ -21,11 +20,4 @@ pub trait Target: Send {
     fn finish(self: Box<Self>, _encoder: &mut Encoder) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// Starts to write the file's cached pages out, and gives back those that are on the disk. Finding
-/// fresh pages for the cache costs more than filling them.
-pub fn release_pages(_file: &File) {
-    #[cfg(target_os = "linux")]
-    let _advice = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
 }

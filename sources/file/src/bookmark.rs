@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use faucet_common_files::{Cursor, Mark};
+use faucet_common_files::{Cursor, Mark, paths};
 use faucet_core::Row;
 use faucet_core::record::RecordId;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,9 @@ impl Bookmarks {
     /// The name under which a file's bookmark is kept. A relative one stays so: a bookmark is
     /// checked against the content, so a directory can be moved along with its state.
     pub fn key(path: &Path) -> String {
+        if let Some(object) = path.to_str().filter(|path| paths::is_object(path)) {
+            return object.to_owned();
+        }
         let parts = path.components().filter(|part| *part != Component::CurDir);
         parts.collect::<PathBuf>().to_string_lossy().into_owned()
     }
@@ -35,21 +38,20 @@ pub struct Bookmark {
     pub open: bool,
 }
 
-/// Gives the bookmark after any row of one batch.
+/// Where the rows of one batch are in their file.
 pub struct RowOffsets {
     cursor: Cursor,
     text: Bytes,
     /// Where in `text` each row ends.
     ends: Vec<usize>,
-    passed_rows: usize,
-    passed_to: Mark,
+    before: Mark,
     last_is_open: bool,
 }
 
 impl RowOffsets {
     /// `cursor` is at the start of `text`, and `before` is the end of the row before the batch.
     pub fn new(before: Mark, cursor: Cursor, text: Bytes, ends: Vec<usize>, open: bool) -> Self {
-        Self { cursor, text, ends, passed_rows: 0, passed_to: before, last_is_open: open }
+        Self { cursor, text, ends, before, last_is_open: open }
     }
 
     /// Gives each row of the batch its id, from the offset at which it ends.
@@ -62,21 +64,31 @@ impl RowOffsets {
         }
     }
 
-    /// The bookmark once the first `rows` are settled. The count must grow from call to call.
-    pub fn after(&mut self, rows: usize) -> Bookmark {
-        Bookmark {
-            before: self.pass(rows - 1),
-            end: self.pass(rows),
-            open: self.last_is_open && rows == self.ends.len(),
+    /// Lets go of the text, since a sink may keep a great many batches unsettled.
+    pub fn into_marks(mut self) -> RowMarks {
+        let mut from = 0;
+        let ends = self.ends.iter().map(|end| {
+            self.cursor.advance(&self.text[std::mem::replace(&mut from, *end)..*end]);
+            self.cursor.mark()
+        });
+        RowMarks {
+            marks: [self.before].into_iter().chain(ends).collect(),
+            last_is_open: self.last_is_open,
         }
     }
+}
 
-    fn pass(&mut self, rows: usize) -> Mark {
-        if rows > self.passed_rows {
-            let from = self.ends[..self.passed_rows].last().copied().unwrap_or(0);
-            self.cursor.advance(&self.text[from..self.ends[rows - 1]]);
-            (self.passed_rows, self.passed_to) = (rows, self.cursor.mark());
-        }
-        self.passed_to
+/// Gives the bookmark after any row of one batch.
+pub struct RowMarks {
+    /// The end of the row before the batch, and of each of its own.
+    marks: Vec<Mark>,
+    last_is_open: bool,
+}
+
+impl RowMarks {
+    /// The bookmark once the first `rows` are settled.
+    pub fn after(&self, rows: usize) -> Bookmark {
+        let open = self.last_is_open && rows + 1 == self.marks.len();
+        Bookmark { before: self.marks[rows - 1], end: self.marks[rows], open }
     }
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use faucet_common_files::csv::{Dialect, Quote, Symbol};
 use faucet_common_files::{Charset, Compression, Format, paths};
+use faucet_common_objects::S3Options;
 use faucet_core::record::ValueFormat;
 use faucet_core::{
     Check, Checkup, Result, Source, SourceConfig, SourceContext, SourceFacts, async_trait,
@@ -11,10 +12,12 @@ use faucet_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::objects::Objects;
 use crate::pipe;
 use crate::source::{self, FileSource};
 
-/// Reads files or standard input: JSON Lines, JSON, CSV, TSV, lines of text or archived messages.
+/// Reads files, objects in S3 or standard input: JSON Lines, JSON, CSV, TSV, Parquet, lines of text
+/// or archived messages.
 ///
 /// With `pipeline.state`, a rerun goes on after the last row that was settled, and reads a
 /// replaced file from its start.
@@ -22,9 +25,13 @@ use crate::source::{self, FileSource};
 #[serde(deny_unknown_fields)]
 pub struct FileSourceConfig {
     /// A file, a glob such as `in/**/*.csv` whose matches are read in the order of their names,
-    /// or `-` for standard input.
+    /// or `-` for standard input. A file or glob may start with `s3://bucket/`.
     #[schemars(length(min = 1))]
     pub path: String,
+    /// For a path that starts with `s3://`. It needs the feature `s3`.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub s3: Option<S3Options>,
     /// What the file holds.
     #[serde(default)]
     pub format: Format,
@@ -93,6 +100,7 @@ impl FileSourceConfig {
     pub fn new(path: impl Into<String>) -> Self {
         Self {
             path: path.into(),
+            s3: None,
             format: Format::default(),
             compression: Compression::default(),
             encoding: None,
@@ -110,6 +118,9 @@ impl SourceConfig for FileSourceConfig {
             Ok(format) => format,
             Err(problem) => return check.error("path", problem),
         };
+        let is_built = cfg!(feature = "parquet");
+        format.check_parquet(self.path.as_ref(), self.encoding.is_some(), is_built, check);
+        S3Options::check(self.s3.as_ref(), &self.path, check);
         self.csv.dialect(format).check(check);
         let may_vary = self.format == Format::Auto && paths::is_glob(&self.path);
         if self.csv != CsvOptions::default() && !format.is_table() && !may_vary {
@@ -135,7 +146,8 @@ impl SourceConfig for FileSourceConfig {
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {
-        checkup.pass(match source::find(&self.path)?.len() {
+        let files = Objects::find(self).await?.map(|objects| objects.names());
+        checkup.pass(match files.map_or_else(|| source::find(&self.path), Ok)?.len() {
             _ if !paths::is_glob(&self.path) => format!("{} can be read", self.path),
             files => format!("the files that match {} can be read: {files}", self.path),
         });

@@ -4,6 +4,7 @@ mod bookmark;
 mod config;
 mod edition;
 mod intact;
+mod objects;
 mod parser;
 mod pipe;
 mod reader;
@@ -15,6 +16,7 @@ mod tests;
 pub use config::{CsvOptions, FileSourceConfig};
 pub use faucet_common_files::csv::{Quote, Symbol};
 pub use faucet_common_files::{Charset, Compression, Format};
+pub use faucet_common_objects::S3Options;
 use faucet_core::{Descriptor, SourceConfig};
 
 pub const DESCRIPTORS: &[Descriptor<dyn SourceConfig>] = &[

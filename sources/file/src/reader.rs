@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::FileSourceConfig;
 use crate::bookmark::{Bookmark, RowOffsets};
 use crate::intact::Intact;
+use crate::objects::Objects;
 use crate::parser::{Parsed, Parser};
 use crate::pipe::{self, Pipe};
 use crate::table::Table;
@@ -21,6 +22,8 @@ pub struct Opener {
     pub limits: Limits,
     pub stop: CancellationToken,
     pub keeps_position: bool,
+    /// Set if the files are in S3.
+    pub objects: Option<Objects>,
 }
 
 pub struct Reader {
@@ -52,7 +55,11 @@ impl Opener {
             Format::Messages => archive::longest_line(self.limits.max_record_bytes),
             _ => self.limits.max_record_bytes,
         };
-        let text = self.text(path).map_err(|error| unreadable(&name, &error))?;
+        let (text, format) = match format {
+            Format::Parquet => (self.parquet(path), Format::Jsonl),
+            _ => (self.text(path), format),
+        };
+        let text = text.map_err(|error| unreadable(&name, &error))?;
         let framer =
             Framer::new(text, Boundary::new(format, self.config.csv.dialect(format)), limit);
         let table = format.is_table().then(|| Table::new(self.config.csv, format));
@@ -71,6 +78,9 @@ impl Opener {
 
     fn text(&self, path: &Path) -> io::Result<Input> {
         let (compression, encoding) = (self.config.compression.of(path), self.config.encoding);
+        if let Some(objects) = &self.objects {
+            return read_text(objects.read(path), compression, encoding);
+        }
         if !pipe::is_pipe(path) {
             return read_text(Intact::open(path)?, compression, encoding);
         }
@@ -78,6 +88,33 @@ impl Opener {
             Err(error) if error.kind() == Framer::STOPPED => Ok(Box::new(io::empty())),
             text => text,
         }
+    }
+
+    /// Parquet is read from its end, so an object or a pipe is first copied to a file with no name.
+    #[cfg(feature = "parquet")]
+    fn parquet(&self, path: &Path) -> io::Result<Input> {
+        let copy = |mut bytes: Box<dyn io::Read + Send>| {
+            let mut file = tempfile::tempfile()?;
+            io::copy(&mut bytes, &mut file).map(|_| file)
+        };
+        let file = match &self.objects {
+            Some(objects) => copy(objects.read(path))?,
+            None if pipe::is_pipe(path) => {
+                match copy(Box::new(Pipe::open(path, self.stop.clone())?)) {
+                    Err(error) if error.kind() == Framer::STOPPED => {
+                        return Ok(Box::new(io::empty()));
+                    }
+                    file => file?,
+                }
+            }
+            None => std::fs::File::open(path)?,
+        };
+        Ok(Box::new(faucet_common_parquet::JsonLines::new(file)?))
+    }
+
+    #[cfg(not(feature = "parquet"))]
+    fn parquet(&self, _: &Path) -> io::Result<Input> {
+        Err(io::Error::other("parquet is not in this build; build faucet with --features parquet"))
     }
 
     /// A reader whose next row is the first that `bookmark` does not cover.

@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use faucet_common_files::paths;
+use faucet_common_objects::Closing;
 use faucet_core::state::Checkpointer;
 use faucet_core::{Ack, Batch, Ending, Error, Result, Source, SourceContext, async_trait};
 use tokio::sync::{mpsc, watch};
@@ -14,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::bookmark::{Bookmarks, RowOffsets};
 use crate::edition::{Editions, FileDigest};
+use crate::objects::Objects;
 use crate::reader::{Opener, unreadable};
 use crate::{FileSourceConfig, pipe};
 
@@ -27,13 +29,23 @@ pub struct FileSource {
     /// Set if the input can be read again, so that a stop need not hand over what was read ahead.
     stop_at_once: Option<CancellationToken>,
     _ends_thread: DropGuard,
+    _ends_requests: Option<Closing>,
 }
 
 impl FileSource {
     pub async fn open(config: FileSourceConfig, context: SourceContext) -> Result<Self> {
         let path = config.path.clone();
-        let files =
-            tokio::task::spawn_blocking(move || find(&path)).await.map_err(|_| crashed())??;
+        let objects = Objects::find(&config).await?;
+        let files = match &objects {
+            Some(objects) => {
+                objects.bucket.be_patient(context.retry, &context.monitor);
+                objects.names()
+            }
+            None => {
+                tokio::task::spawn_blocking(move || find(&path)).await.map_err(|_| crashed())??
+            }
+        };
+        let _ends_requests = objects.as_ref().map(|objects| Closing(Arc::clone(&objects.bucket)));
         let checkpointer = checkpointer(&config, &context)?;
         let stop = context.stop.child_token();
         let stop_at_once = (!files.iter().any(|file| pipe::is_pipe(file))).then(|| stop.clone());
@@ -49,13 +61,21 @@ impl FileSource {
                 limits: context.limits,
                 stop: stop.clone(),
                 keeps_position: checkpointer.is_some(),
+                objects,
             },
             sender,
         };
         let thread = faucet_core::spawn_thread("file-source", move || feeder.feed_all(&files))
             .map_err(|error| Error::fatal(format!("cannot start a thread: {error}")))?;
         let _ends_thread = stop.drop_guard();
-        Ok(Self { batches, thread: Some(thread), checkpointer, stop_at_once, _ends_thread })
+        Ok(Self {
+            batches,
+            thread: Some(thread),
+            checkpointer,
+            stop_at_once,
+            _ends_thread,
+            _ends_requests,
+        })
     }
 }
 
@@ -86,7 +106,7 @@ fn checkpointer(
         return Ok(None);
     }
     let mut bookmarks: Bookmarks = state.load()?.unwrap_or_default();
-    bookmarks.files.retain(|file, _| Path::new(file).exists());
+    bookmarks.files.retain(|file, _| paths::is_object(file) || Path::new(file).exists());
     Ok(Some(state.checkpointer(bookmarks, SAVE_INTERVAL)))
 }
 
@@ -140,16 +160,21 @@ impl Feeder {
     fn feed(&mut self, path: &Path) -> Result<()> {
         let key: Arc<str> = Bookmarks::key(path).into();
         let bookmarks = self.bookmarks.as_ref().filter(|_| !pipe::is_pipe(path));
+        let needs_ids = bookmarks.is_some() && self.editions.is_some();
+        let objects = self.opener.objects.as_ref();
+        let fixed_input = objects.filter(|_| needs_ids).and_then(|objects| objects.input(path));
         let mut digest =
-            bookmarks.and(self.editions.as_ref()).map(|_| FileDigest::open(path)).transpose()?;
+            (needs_ids && objects.is_none()).then(|| FileDigest::open(path)).transpose()?;
         let mut reader = match bookmarks.and_then(|all| all.borrow().files.get(&*key).copied()) {
             Some(bookmark) => self.opener.resume(path, bookmark)?,
             None => self.opener.open(path)?,
         };
         while let Some((mut rows, offsets)) = reader.next(self.batch_rows)? {
-            if let (Some(editions), Some(digest)) = (&mut self.editions, &mut digest)
-                && let Some(input) = editions.input(&key, path, digest)?
-            {
+            let input = match (&mut self.editions, &mut digest) {
+                (Some(editions), Some(digest)) => editions.input(&key, path, digest)?,
+                _ => fixed_input,
+            };
+            if let Some(input) = input {
                 offsets.identify(input, &mut rows);
             }
             let ack =
@@ -162,9 +187,10 @@ impl Feeder {
     }
 }
 
-fn checkpoint(bookmarks: watch::Sender<Bookmarks>, key: Arc<str>, mut offsets: RowOffsets) -> Ack {
+fn checkpoint(bookmarks: watch::Sender<Bookmarks>, key: Arc<str>, offsets: RowOffsets) -> Ack {
+    let marks = offsets.into_marks();
     Ack::checkpoint(move |rows| {
-        let bookmark = offsets.after(rows);
+        let bookmark = marks.after(rows);
         bookmarks.send_modify(|all| {
             all.files.insert(key.to_string(), bookmark);
         });

@@ -45,7 +45,14 @@ impl SourceConfig for RabbitmqSource {
             self.queue_names().iter().flat_map(|queue| self.connection.queue_uris(queue)).collect();
         let reading = Some((self.reading, &page::METADATA[..]));
         let window = Some(self.prefetch.unwrap_or(u16::MAX).into());
-        SourceFacts { consumes: true, window, messages: true, reading, reads, ..SourceFacts::default() }
+        SourceFacts {
+            consumes: true,
+            window,
+            messages: true,
+            reading,
+            reads,
+            ..SourceFacts::default()
+        }
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {

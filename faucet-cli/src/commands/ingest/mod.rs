@@ -18,7 +18,7 @@ const IDLE_SECONDS: u32 = 5;
 
 #[derive(Args)]
 pub struct Ingest {
-    /// Where to read: amqp(s)://, rabbitmq-stream(+tls)://, kafka://, postgres(ql)://, file://, or http:// to listen
+    /// Where to read: amqp(s)://, rabbitmq-stream(+tls)://, kafka://, postgres(ql)://, file://, s3://, or http:// to listen
     #[arg(long, value_name = "URI", env = "FAUCET_SOURCE_URI", hide_env_values = true)]
     source_uri: String,
     /// The queue, stream, topic or table to read

@@ -5,7 +5,7 @@ use std::path;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-const SCHEMES: &str = "amqp(s)://, rabbitmq-stream(+tls)://, kafka://, http(s)://, duckdb://, postgres(ql):// or file://";
+const SCHEMES: &str = "amqp(s)://, rabbitmq-stream(+tls)://, kafka://, http(s)://, duckdb://, postgres(ql)://, file:// or s3://";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -71,9 +71,16 @@ impl Endpoint {
             "http" | "https" => (Kind::Http, json!({"url": uri})),
             "duckdb" => return Self::local(Kind::DuckDb, "database", rest),
             "file" => return Self::local(Kind::File, "path", rest),
+            "s3" => return Ok(Self::object(&decoded(rest)?)),
             _ => return Err(unknown()),
         };
         Ok(Self { kind, config, place: parts.address.to_owned() })
+    }
+
+    /// Its keys and endpoint come from the `AWS_*` variables.
+    fn object(name: &str) -> Self {
+        let place = format!("s3://{name}");
+        Self { kind: Kind::File, config: json!({"path": place}), place }
     }
 
     /// All that follows the two slashes is the path, so a third one makes it absolute.

@@ -180,12 +180,15 @@ fn rows_that_a_sink_takes_over_need_no_memory_and_wait_for_their_receipt() {
     let minute = Duration::from_secs(60);
     let (mut rig, sink) = rig(200, move |write| {
         let full = || Outcome::broken(Error::connection("the disk is full"));
-        let durable =
-            if write < 5 { after(minute, Outcome::default()) } else { after(minute * 2, full()) };
-        Some(Receipt::ready(Outcome::default().held_until(durable)))
+        let durable = |row| match row < 54 {
+            true => after(minute, Outcome::default()),
+            false => after(minute * 2, full()),
+        };
+        let outcome = Outcome::default().held_until(4, durable(write * 10));
+        Some(Receipt::ready(outcome.held_until(6, durable(write * 10 + 4))))
     });
     rig.pipeline.limits.max_buffered_bytes = 12_000;
     assert!(rig.run().unwrap_err().contains("the disk is full"));
     assert_eq!(sink.seconds(), [0; 20]);
-    assert_eq!(rig.acknowledged(), all(50));
+    assert_eq!(rig.acknowledged(), all(54));
 }

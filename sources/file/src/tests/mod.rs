@@ -57,13 +57,20 @@ impl Input {
 
     fn read_into(&self, pass: &mut Pass, from: Option<Bookmark>) -> faucet_core::Result<()> {
         let (config, limits) = (self.config.clone(), self.limits);
-        let opener = Opener { config, limits, stop: Default::default(), keeps_position: true };
+        let opener = Opener {
+            config,
+            limits,
+            stop: Default::default(),
+            keeps_position: true,
+            objects: None,
+        };
         let mut reader = match from {
             Some(bookmark) => opener.resume(&self.path, bookmark)?,
             None => opener.open(&self.path)?,
         };
-        while let Some((rows, mut offsets)) = reader.next(3)? {
-            pass.bookmarks.extend((1..=rows.len()).map(|count| offsets.after(count)));
+        while let Some((rows, offsets)) = reader.next(3)? {
+            let marks = offsets.into_marks();
+            pass.bookmarks.extend((1..=rows.len()).map(|count| marks.after(count)));
             pass.rows.extend(rows);
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! The list of workloads.
 
+mod archives;
 mod batch;
 mod changes;
 mod codecs;
@@ -83,6 +84,8 @@ const ALL: &[Workload] = &[
     workload!("w10", queue_tools::search_and_move, "queue search and move, against W3 and W2"),
     workload!("w11", http::queue_to_nginx, "Queue to nginx, against mq-bridge"),
     workload!("w12", http::wrk_to_queue, "wrk to queue, against mq-bridge"),
+    workload!("w14", archives::file_to_parquet, "File to Parquet, against DuckDB", "parquet"),
+    workload!("w14-s3", archives::queue_to_s3, "Queue to Parquet on S3", "parquet", "s3"),
     workload!("latency", latency::run, "Queue to queue at 1,000 messages a second"),
     workload!("backlog", relay::backlog, "Peak memory on a backlog of 1 MiB messages"),
     workload!("startup", startup::run, "validate, and a run of ten rows"),

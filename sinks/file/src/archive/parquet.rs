@@ -1,0 +1,85 @@
+//! Parquet as a layout, with types that all writers of one archive agree on.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use faucet_common_files::Compression;
+use faucet_common_objects::Store;
+use faucet_common_parquet::Columns;
+use faucet_core::{Record, RowError, Upstream, cause};
+
+use super::layout::{Layout, Packed, Packer};
+
+pub struct Parquet {
+    columns: Columns,
+    compression: Compression,
+    /// The file that holds the archive's types. A single file needs none.
+    shared: Option<(Arc<dyn Store>, String)>,
+}
+
+impl Parquet {
+    pub fn open(
+        compression: Compression,
+        upstream: &Upstream,
+        shared: Option<(Arc<dyn Store>, String)>,
+    ) -> io::Result<Self> {
+        let mut parquet =
+            Self { columns: Columns::new(upstream.timestamps.clone()), compression, shared };
+        parquet.agree().map(|()| parquet)
+    }
+
+    fn agree(&mut self) -> io::Result<()> {
+        let Some((store, name)) = &self.shared else { return Ok(()) };
+        let mut is_changed = false;
+        let mut change = |stored: Option<&[u8]>| {
+            self.columns.agree(stored).inspect(|new| is_changed = new.is_some())
+        };
+        store.update(name, &mut change).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("{name}, which holds its columns: {}", cause(&error)),
+            )
+        })?;
+        if is_changed {
+            tracing::info!("added new columns to {name}");
+        }
+        self.columns.mark_stored();
+        Ok(())
+    }
+}
+
+impl Layout for Parquet {
+    fn encode(&mut self, record: &Record, _: bool, out: &mut Vec<u8>) -> Result<(), RowError> {
+        self.columns.split(record.view().fields()?, out)
+    }
+
+    fn end_group(&mut self) {
+        self.columns.end_group();
+    }
+
+    fn columns(&self) -> Vec<String> {
+        self.columns.typed().map(|(name, type_name)| format!("{name} {type_name}")).collect()
+    }
+
+    fn end_part(&mut self, _: bool, _: &mut Vec<u8>) -> io::Result<()> {
+        match self.shared {
+            Some(_) => self.columns.end_group(),
+            None => self.columns.end_input(),
+        }
+        if self.columns.has_unstored() { self.agree() } else { Ok(()) }
+    }
+
+    fn packer(&self) -> io::Result<Arc<dyn Packer>> {
+        Ok(Arc::new(self.columns.packer(self.compression)?))
+    }
+}
+
+impl Packer for faucet_common_parquet::Packer {
+    fn pack(&self, rows: Vec<u8>) -> io::Result<Vec<u8>> {
+        Self::pack(self, &rows)
+    }
+
+    fn join(&self, packed: Packed<'_>, out: &mut (dyn Write + Send)) -> io::Result<()> {
+        Self::join(self, packed, out)
+    }
+}
