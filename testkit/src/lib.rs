@@ -18,7 +18,6 @@ pub mod s3;
 pub mod sql;
 pub mod tools;
 
-mod api;
 mod certificates;
 mod guide;
 mod proxy;
@@ -28,9 +27,9 @@ mod runner;
 mod stream_peers;
 mod wait;
 
-pub use api::json_call;
 pub use certificates::Certificates;
 pub use guide::Guide;
+pub use http::json_call;
 pub use lapin;
 pub use process::free_port;
 pub use proxy::{Direction, Proxy};

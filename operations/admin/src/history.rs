@@ -15,6 +15,8 @@ pub const INTERVAL: Duration = Duration::from_secs(1);
 const SAMPLES: usize = 300;
 /// A rate is the mean over this many intervals.
 const SMOOTHING: usize = 3;
+/// Any other source leaves its lag at 0, which would pass for an empty backlog.
+const MEASURE_LAG: [&str; 3] = ["rabbitmq", "rabbitmq_stream", "kafka"];
 
 #[derive(Default)]
 pub struct History(Mutex<HashMap<String, Track>>);
@@ -56,7 +58,7 @@ pub fn backlog(job: &Job, state: State) -> Option<u64> {
         job.definition().filter(|_| matches!(state, State::Running | State::Stalled))?;
     let inputs = definition.loaded.pipeline.inputs.iter();
     let (brokers, values) =
-        (inputs.filter(|input| input.source.facts().messages), Values::of(job.name()));
+        (inputs.filter(|input| MEASURE_LAG.contains(&&*input.connector)), Values::of(job.name()));
     let lags =
         brokers.filter_map(|input| values.level("faucet_source_lag_records", Some(&input.name)));
     lags.map(|lag| lag as u64).reduce(|a, b| a + b)

@@ -74,8 +74,12 @@ impl Definition {
 
     /// Why no run may follow by itself after one that failed with these totals.
     pub(crate) fn harm_of_restart(&self, failed: &Summary) -> Option<&'static str> {
-        if self.rereads() && failed.delivered + failed.dead_lettered > 0 {
-            return Some("with no pipeline.state that would send its rows again");
+        // A query gives its rows again too. So does `generate`, whose rows are only made up.
+        let is_query =
+            |input: &Input| input.source.facts().repeatable && input.connector != "generate";
+        let repeats = self.rereads() || self.loaded.pipeline.inputs.iter().any(is_query);
+        if repeats && failed.delivered + failed.dead_lettered > 0 {
+            return Some("with no saved position that would send its rows again");
         }
         (failed.read > 0 && self.pipes().next().is_some())
             .then_some("that would skip the rows which it took from its pipe and did not deliver")

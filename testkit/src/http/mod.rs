@@ -7,6 +7,7 @@ use std::net::Ipv4Addr;
 
 pub use endpoint::{Endpoint, Reply};
 pub use nginx::{Nginx, nginx, wrk};
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
@@ -98,6 +99,25 @@ impl Connection {
 pub async fn post(port: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Message {
     let mut connection = Connection::open(port).await.expect("the server listens");
     connection.post(headers, body).await.expect("the server replies")
+}
+
+/// The status and JSON of the answer to a call such as `"GET /api"`, or `None` if nothing answers.
+/// A null `body` is none.
+pub async fn json_call(
+    port: u16,
+    call: &str,
+    headers: &[(&str, &str)],
+    body: &Value,
+) -> Option<(u16, Value)> {
+    let (own, mut headers) = (format!("127.0.0.1:{port}"), headers.to_vec());
+    if !headers.iter().any(|(name, _)| *name == "Host") {
+        headers.push(("Host", &own));
+    }
+    let body = if body.is_null() { String::new() } else { body.to_string() };
+    let mut connection = Connection::open(port).await?;
+    connection.write(encode(&format!("{call} HTTP/1.1"), &headers, body.as_bytes())).await?;
+    let answer = within_deadline("the server replies", connection.read()).await?;
+    Some((answer.status(), serde_json::from_slice(&answer.body).unwrap_or_default()))
 }
 
 fn encode(line: &str, headers: &[(impl AsRef<str>, impl AsRef<str>)], body: &[u8]) -> Vec<u8> {

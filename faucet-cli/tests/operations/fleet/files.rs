@@ -47,6 +47,15 @@ async fn a_failed_pipeline_is_not_restarted_if_that_would_repeat_or_skip_rows() 
 }
 
 #[tokio::test]
+async fn a_single_file_that_fails_ends_the_process_also_with_the_api() {
+    let faucet = faucet();
+    faucet.write("a.yaml", copying("absent.jsonl", file("out.jsonl")));
+    let plain = faucet.exec(&["run", "a.yaml"]).await;
+    let served = faucet.exec(&["run", "a.yaml", "--listen=127.0.0.1:0"]).await;
+    served.assert_exit(1, plain.assert_exit(1, "absent.jsonl").stderr.lines().last().unwrap());
+}
+
+#[tokio::test]
 async fn nothing_starts_unless_the_files_are_valid_together() {
     let faucet = faucet();
     faucet.write("in.jsonl", json_lines(rows(1..=5)));

@@ -1,6 +1,7 @@
 //! `faucet status`, `tap`, `pause` and `resume`.
 
 use faucet_testkit::{assert_ids, eventually, http_get, ids_of, metric, rows};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{Fleet, hang_up, step};
@@ -42,7 +43,7 @@ async fn a_paused_pipeline_lets_go_of_its_queue_and_stays_paused_through_a_reloa
 #[tokio::test]
 async fn a_single_pipeline_that_keeps_no_position_is_paused_without_repeating_a_row() {
     let fleet = Fleet::new().await;
-    let source = json!({"type": "generate", "config": {"count": 400, "rate": 200}});
+    let source = json!({"type": "generate", "config": {"rate": 200}});
     fleet.write("rows", &json!({"pipeline": {"source": source, "sink": {"type": "stdout"}}}));
     let mut run = fleet.start(&["pipelines/rows.yaml", "--output=json"]).await;
     run.until("it has begun", async || fleet.status("rows").await["read"].as_u64() > Some(0)).await;
@@ -53,11 +54,15 @@ async fn a_single_pipeline_that_keeps_no_position_is_paused_without_repeating_a_
         trend.as_array().unwrap().last().is_some_and(|rate| *rate == 0.0)
     };
     run.until("it stands still", is_still).await;
-    assert!(run.stdout().lines().count() < 400);
+    let before = run.stdout().lines().count() as u64;
     fleet.command(&["resume", "rows"]).await;
+    let goes_on = async || fleet.status("rows").await["delivered"].as_u64() > Some(before);
+    run.until("it goes on", goes_on).await;
+    // As ever with one file, SIGHUP stops it.
+    run.signal(Signal::SIGHUP);
     let finished = run.wait().await;
-    assert_eq!(finished.assert_success().summary()["delivered"], 400);
-    assert_ids(&ids_of(finished.stdout.lines()), 1..=400);
+    let delivered = finished.assert_success().summary()["delivered"].as_u64().unwrap();
+    assert_ids(&ids_of(finished.stdout.lines()), 1..=delivered);
 }
 
 #[tokio::test]
@@ -75,7 +80,7 @@ async fn a_tap_shows_the_records_at_its_node_and_by_default_after_the_last_step(
         (&[], r#"{"id":1,"seen":true}"#.to_owned()),
         (&["--at=source"], body(1)),
         (&["--at=transforms[0]"], r#"{"id":1,"text":"row 1","seen":true}"#.to_owned()),
-        (&["--at=drop", "--where=.id == 900"], r#"{"id":900,"seen":true}"#.to_owned()),
+        (&["--at=drop", "--where=.id == 300"], r#"{"id":300,"seen":true}"#.to_owned()),
         (&["--at=source", "--where=$meta.routing_key == \"orders\" and .id > 6"], body(7)),
     ];
     let mut taps = Vec::new();

@@ -31,7 +31,6 @@ pub use migrate::{Migrated, Migration, MigrationReport};
 pub use report::{Progress, Reason, Report, Sample};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use serde_json::value::RawValue;
 pub use transfer::{Destination, Transfer};
 
 use self::pass::{Pass, Purpose};
@@ -57,14 +56,6 @@ pub struct Selection {
     pub condition: Option<String>,
     /// The most matches to take.
     pub limit: Option<u64>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Found {
-    /// Each is `{body, meta}`.
-    pub messages: Vec<Box<RawValue>>,
-    #[serde(flatten)]
-    pub report: Report,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,21 +85,6 @@ pub fn connection(option: &str, url: &str) -> Result<ConnectionConfig> {
 impl Queue {
     pub fn new(connection: ConnectionConfig, name: impl Into<String>) -> Self {
         Self { connection, name: name.into(), management_url: None, restart_ttl: false }
-    }
-
-    /// Gathers the matches in memory, so give it a limit.
-    pub async fn search(&self, selection: &Selection, progress: &Progress) -> Result<Found> {
-        let gather = |messages: &mut Vec<Box<RawValue>>, records: &[Record]| {
-            for record in records {
-                let mut line = Vec::new();
-                render::write_match(record, &mut line);
-                let message = serde_json::from_slice(&line);
-                messages.push(message.map_err(|error| Error::fatal(error.to_string()))?);
-            }
-            Ok(ControlFlow::Continue(()))
-        };
-        let messages = self.look(Selector::new(selection)?, Vec::new(), gather, progress).await?;
-        Ok(Found { messages, report: progress.report() })
     }
 
     /// Gives the matches to `write` as JSON Lines, some at a time, until it breaks. It may block.
