@@ -58,7 +58,7 @@ pub use jq::JqConfig;
 pub use json_text::{JsonEncodeConfig, JsonParseConfig, JsonParseOnError};
 pub use keys_case::{KeyCase, KeysCaseConfig};
 pub use mask::{HashAlgorithm, HashConfig, HashEncoding, RedactConfig};
-pub use near_miss::suggest;
+pub use near_miss::is_near;
 pub use project::{Column, ProjectConfig};
 pub use rename::RenameFieldConfig;
 pub use select::{DropConfig, SelectConfig};

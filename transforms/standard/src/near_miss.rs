@@ -202,7 +202,7 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
 
 /// The same but for case, separators and one slip of the fingers, or two in a long name. Names
 /// that differ only in their digits, and short ones that differ in a letter, are other names.
-fn is_near(a: &str, b: &str) -> bool {
+pub fn is_near(a: &str, b: &str) -> bool {
     if !Letters::of(a.as_bytes()).may_be_near(Letters::of(b.as_bytes())) {
         return false;
     }

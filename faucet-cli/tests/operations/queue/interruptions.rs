@@ -114,3 +114,18 @@ async fn second_command_on_a_queue_is_refused() {
     let all = [rig.amqp.drain_ids("out").await, rig.amqp.drain_ids("in").await].concat();
     assert_ids(&all, 1..=1000);
 }
+
+#[tokio::test]
+async fn cuts_push_nothing_out_of_a_full_quorum_queue() {
+    let rig = Rig::new(QueueKind::Quorum, json!({"x-max-length": 600})).await;
+    rig.fill(600).await;
+    let proxy = Proxy::start(rig.vhost.ports.amqp).await;
+    let url = rig.vhost.url_at("amqp", proxy.port);
+    // Each cut comes sooner than the last, among the messages that the last one gave back.
+    for bytes in [30_000, 5000, 3500, 20_000, 4000, 3000] {
+        proxy.cut_after(Direction::ToServer, bytes);
+        rig.run("search", &["--url", &url]).await.assert_exit(1, "");
+        eventually("the broker has noticed", async || proxy.open_connections() == 0).await;
+    }
+    assert_ids(&distinct(rig.amqp.drain_ids("in").await), 1..=600);
+}

@@ -113,6 +113,7 @@ async fn queue_that_cannot_be_made_keeps_its_messages_and_the_others_go() {
     rig.fill(5).await;
     rig.amqp.publish("out", (1..=5).map(order)).await;
     amqp.declare_queue("in", QueueKind::Classic).await;
+    node.set_queue_policy(&rig.vhost.name, "^out$", &json!({"max-length": 9})).await;
     let migrate = async |url: &str, management: &str| {
         let rest = ["--to-url", url, "--management-url", management, "--queue-type", "quorum"];
         rig.faucet.exec(&[&["queue", "migrate", "--queue", "*"], &rest[..]].concat()).await
@@ -120,10 +121,13 @@ async fn queue_that_cannot_be_made_keeps_its_messages_and_the_others_go() {
     migrate(&rig.vhost.url(), &management).await.assert_exit(2, "name another broker or vhost");
     let refused = migrate(&new.url(), &management.replace("//", "//guest:hunter2@")).await;
     assert!(!refused.assert_exit(1, "check the login").stderr.contains("hunter2"));
-    migrate(&new.url(), &management).await.assert_exit(
-        1,
-        "\"in\": not moved: the new broker refuses it: inequivalent arg 'x-queue-type'",
-    );
+    migrate(&new.url(), &management)
+        .await
+        .assert_exit(
+            1,
+            "\"in\": not moved: the new broker refuses it: inequivalent arg 'x-queue-type'",
+        )
+        .assert_exit(1, "\"out\": the policy \"testkit\" is not copied");
     assert_ids(&rig.amqp.drain_ids("in").await, 1..=5);
     assert_ids(&amqp.drain_ids("out").await, 1..=5);
 }

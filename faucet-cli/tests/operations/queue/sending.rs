@@ -213,3 +213,24 @@ async fn redrive_takes_a_condition_and_an_edit() {
         assert_ids(&rig.amqp.drain_ids("in").await, (1..=30).filter(|id| !is_a(id)));
     }
 }
+
+#[tokio::test]
+async fn mistyped_name_takes_nothing_wherever_it_is() {
+    let rig = Rig::fragile(QueueKind::Classic).await;
+    let properties = BasicProperties::default().with_headers(table(&json!({"tenant": "a"})));
+    rig.amqp.publish_with("", "in", [(r#"{"id":1,"user":{"name":"$meta.x"}}"#, properties)]).await;
+    for (condition, code, said) in [
+        (r#".user.nmae != "x""#, 0, "did you mean .user.name?"),
+        (r#".User != null | not"#, 0, "did you mean .user?"),
+        (r#".routing_key != "x""#, 0, "did you mean $meta.routing_key?"),
+        (r#"$meta.headers.tennant != "x""#, 0, "did you mean $meta.headers.tenant?"),
+        (r#"$meta.routingkey != "x""#, 2, "did you mean $meta.routing_key?"),
+        (r#"$meta.tenant != "x""#, 2, "write $meta.headers.tenant"),
+        (".absent == 1", 0, ".absent, which no message that was read has"),
+    ] {
+        rig.run("move", &["--to", "out", "--where", condition]).await.assert_exit(code, said);
+    }
+    let meant = r#".user.name == "$meta.x" and .absent == null"#;
+    rig.run("move", &["--to", "out", "--where", meant]).await.assert_exit(0, "1 moved");
+    assert_ids(&rig.amqp.drain_ids("out").await, [1]);
+}

@@ -13,6 +13,7 @@ mod keys;
 mod management;
 mod migrate;
 mod mover;
+mod names;
 mod pass;
 mod redrive;
 mod render;
@@ -33,7 +34,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 pub use transfer::{Destination, Transfer};
 
-use self::pass::{Pass, Purpose};
+use self::pass::{Pass, Purpose, STOP_PATIENCE};
 use self::select::Selector;
 
 /// A queue on a broker.
@@ -127,7 +128,8 @@ impl Queue {
                 }
                 Ok(state)
             });
-            let (passed, read) = tokio::join!(pass.run(), own.unless_aborted(reading));
+            let (passed, read) =
+                tokio::join!(pass.run(), own.unless_overdue(STOP_PATIENCE, reading));
             passed?;
             read.unwrap_or_else(|| Err(Error::fatal("stopped before all matches were written")))
         };

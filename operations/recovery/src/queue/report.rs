@@ -2,7 +2,7 @@
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use faucet_core::{Control, Error, Result};
 use serde::Serialize;
@@ -144,6 +144,22 @@ impl Progress {
 
     pub(super) async fn unless_aborted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.0.abort.run_until_cancelled(work).await
+    }
+
+    /// The same, and a stop waits for it only so long.
+    pub(super) async fn unless_overdue<T>(
+        &self,
+        patience: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let overdue = async {
+            self.0.stop.cancelled().await;
+            tokio::time::sleep(patience).await;
+        };
+        tokio::select! {
+            done = self.unless_aborted(work) => done,
+            () = overdue => None,
+        }
     }
 
     pub(super) fn engine(&self) -> &Control {

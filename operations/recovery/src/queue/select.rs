@@ -1,11 +1,12 @@
 //! Decides which messages a command takes. What it cannot decide is not taken.
 
 use faucet_core::json::Json;
-use faucet_core::record::{Message, View};
-use faucet_core::{Check, Error, Path, Record, Result, Transform, TransformConfig};
-use faucet_transforms::{JqConfig, suggest};
+use faucet_core::record::Message;
+use faucet_core::{Check, Error, Record, Result, Transform, TransformConfig};
+use faucet_transforms::JqConfig;
 
 use super::Selection;
+use super::names::Unseen;
 
 /// A jq program that one of the command's options gave.
 pub struct Program {
@@ -57,8 +58,7 @@ type Objection = Box<dyn Fn(&Message) -> Option<&'static str> + Send>;
 #[derive(Default)]
 pub struct Selector {
     condition: Option<Program>,
-    /// The fields that the condition names, and that no message has had yet.
-    unseen: Vec<Path>,
+    unseen: Unseen,
     edit: Option<Program>,
     /// The edit is only tried, and matches are handed on as they are.
     tries_edit: bool,
@@ -71,10 +71,7 @@ impl Selector {
         let mut selector = Self { limit: selection.limit, ..Self::default() };
         if let Some(text) = &selection.condition {
             selector.condition = Some(Program::new("--where", text)?);
-            let mut fields = JqConfig { program: text.clone() }.fields().unwrap_or_default();
-            fields.sort();
-            fields.dedup();
-            selector.unseen = fields.iter().map(|name| Path::field(name)).collect();
+            selector.unseen = Unseen::of(text)?;
         }
         Ok(selector)
     }
@@ -97,8 +94,8 @@ impl Selector {
         self.condition.is_some() || self.edit.is_some()
     }
 
-    pub fn unseen_fields(&self) -> impl Iterator<Item = &str> {
-        self.unseen.iter().map(Path::as_str)
+    pub fn unseen_paths(&self) -> impl Iterator<Item = String> {
+        self.unseen.paths()
     }
 
     pub fn judge(&mut self, record: &Record) -> Verdict {
@@ -107,7 +104,7 @@ impl Selector {
 
     fn try_judge(&mut self, record: &Record) -> Result<Verdict, String> {
         let view = record.view();
-        self.check_names(&view)?;
+        self.unseen.check(&view)?;
         if let Some(condition) = &mut self.condition
             && !holds(condition.run(record)?)?
         {
@@ -120,28 +117,6 @@ impl Selector {
         }
         let edited = self.edit.as_mut().map(|edit| edit.edit(record)).transpose()?;
         Ok(Verdict::Take(edited.filter(|_| !self.tries_edit).unwrap_or_else(|| record.clone())))
-    }
-
-    /// To jq a mistyped field is null, so `.tennant != "a"` would take everything.
-    fn check_names(&mut self, view: &View<'_>) -> Result<(), String> {
-        if self.unseen.is_empty() {
-            return Ok(());
-        }
-        let Ok(body) = view.json() else { return Ok(()) };
-        self.unseen.retain(|field| body.get(field.as_str()).is_none());
-        for field in &self.unseen {
-            if let Some(meant) = suggest(field, view) {
-                let meant = match meant.strip_prefix('@') {
-                    Some(name) => format!("$meta.{name}"),
-                    None => format!(".{meant}"),
-                };
-                return Err(format!(
-                    "--where names .{}, which no message has had; did you mean {meant}?",
-                    field.as_str()
-                ));
-            }
-        }
-        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod gather;
 mod in_hand;
+mod lap;
 mod outbox;
 mod put_back;
 mod reader;
@@ -24,24 +25,21 @@ pub use outbox::News;
 use tokio::sync::mpsc::{Receiver, UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use self::gather::{Spool, Watch};
 use self::in_hand::InHand;
+use self::lap::Lap;
 use self::outbox::Outbox;
 use self::put_back::PutBack;
 use self::reader::Reader;
 use self::start::Start;
-use self::window::{LARGEST, MOST_BYTES, Window};
+use self::window::Window;
 use super::report::Tally;
 use super::select::Selector;
 use super::{Progress, Queue};
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long a stop waits for the destination, and an abort for the queue.
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+pub const STOP_PATIENCE: Duration = Duration::from_secs(10);
 const ABORT_PATIENCE: Duration = Duration::from_secs(3);
-/// To acknowledge a message, the broker goes through all that its channel holds before it. So
-/// where some are held and others removed, a channel holds about this many.
-const HELD_PER_CHANNEL: u64 = 500;
 
 /// What becomes of the matches.
 #[derive(Debug, Clone, Copy, Default)]
@@ -52,47 +50,6 @@ pub struct Purpose {
     pub needs_all: bool,
     /// The most that are sent in a second.
     pub rate: Option<f64>,
-}
-
-enum Phase {
-    Streaming,
-    /// It will gather, once the fate of all that it took before is known.
-    Settling(Spool),
-    Gathering(Spool),
-    Replaying(Spool),
-}
-
-/// What lasts for one trip round the queue.
-struct Lap {
-    phase: Phase,
-    watch: Watch,
-    /// How many messages to take from the broker, and how many it has.
-    target: u64,
-    taken: u64,
-    first_round: u64,
-    /// It only copies each message, which gives it all its deliveries back.
-    refreshes: bool,
-    /// How many messages it has gone through, each counted once.
-    seen: u64,
-    /// How many of its own copies it has gathered.
-    taken_again: u64,
-    stayed_before: u64,
-}
-
-impl Lap {
-    fn new(target: u64, reader: &Reader, in_hand: &InHand) -> Self {
-        Self {
-            phase: Phase::Streaming,
-            watch: Watch::new(reader.connection.version()),
-            target,
-            taken: 0,
-            first_round: reader.rounds + 1,
-            refreshes: false,
-            seen: 0,
-            taken_again: 0,
-            stayed_before: in_hand.stayed,
-        }
-    }
 }
 
 pub struct Pass {
@@ -111,6 +68,7 @@ pub struct Pass {
     /// The queue's depth at the start, unless the user may not ask.
     depth: Option<u64>,
     has_ttl: bool,
+    is_tight: bool,
     /// It wants more matches.
     is_selecting: bool,
     read: u64,
@@ -134,7 +92,7 @@ impl Pass {
         progress.count_by(if purpose.removes { Tally::Removing } else { Tally::Keeping });
         let many_stay = !purpose.removes || selector.is_choosy();
         let starting = start::start(queue, many_stay, selector.limit, progress);
-        let Start { reader, put_back, depth, has_ttl } =
+        let Start { reader, put_back, depth, has_ttl, is_tight } =
             progress.unless_aborted(starting).await.unwrap_or_else(|| Err(aborted()))?;
         let target = match depth {
             // So says a quorum queue that is slow to answer, too. One round finds out.
@@ -163,6 +121,7 @@ impl Pass {
             window: Window::new(),
             depth,
             has_ttl,
+            is_tight,
             read: 0,
             matched: 0,
             handled: 0,
@@ -319,7 +278,9 @@ impl Pass {
             self.replay(window)?;
             self.begin_round(window)?;
         }
-        if let Some(put_back) = &mut self.put_back {
+        if !self.awaits_returns()
+            && let Some(put_back) = &mut self.put_back
+        {
             put_back.publish(&mut self.in_hand, |record| self.lap.watch.copied(record)).await?;
         }
         if self.reader.open_round().is_some() {
@@ -340,107 +301,6 @@ impl Pass {
         Ok(false)
     }
 
-    fn change_phase(&mut self) -> Result<()> {
-        let is_exhausted = self.is_exhausted();
-        self.lap.phase = match std::mem::replace(&mut self.lap.phase, Phase::Streaming) {
-            // Closing the channel gives back what is gathered, in its order.
-            _ if self.failure.is_some() => Phase::Streaming,
-            Phase::Settling(spool) if self.in_hand.is_empty() => {
-                self.lap.target += self.lap.watch.copies();
-                self.reader.is_dry = false;
-                Phase::Gathering(spool)
-            }
-            Phase::Gathering(mut spool) if is_exhausted => {
-                spool.finish(&self.lap.watch)?;
-                Phase::Replaying(spool)
-            }
-            phase => phase,
-        };
-        Ok(())
-    }
-
-    fn replay(&mut self, window: u64) -> Result<()> {
-        while (self.backlog() < window && self.has_memory())
-            && let Phase::Replaying(spool) = &mut self.lap.phase
-            && let Some((delivery, is_copy)) = spool.take()?
-        {
-            self.sort_gathered(delivery, is_copy);
-        }
-        Ok(())
-    }
-
-    fn begin_round(&mut self, window: u64) -> Result<()> {
-        let (backlog, stayed) = (self.backlog(), self.stayed());
-        let mut count = match self.lap.phase {
-            _ if self.is_exhausted() || self.failure.is_some() => return Ok(()),
-            Phase::Gathering(_) => LARGEST,
-            // Only taking more makes room in a full queue.
-            Phase::Streaming | Phase::Settling(_) if self.is_refused() => backlog.clamp(1, LARGEST),
-            Phase::Streaming if self.wants_more() && self.has_memory() && 2 * backlog <= window => {
-                window / 2
-            }
-            _ => return Ok(()),
-        };
-        count = count.min(self.lap.target - self.lap.taken);
-        let takes_all = !self.selector.is_choosy() && matches!(self.lap.phase, Phase::Streaming);
-        if takes_all
-            && !self.must_complete()
-            && let Some(limit) = self.selector.limit
-        {
-            count = count.min(limit.saturating_sub(self.matched).max(1));
-        }
-        if self.purpose.removes && self.put_back.is_none() && stayed > 0 && self.matched > 0 {
-            let share = HELD_PER_CHANNEL.max(self.lap.target / u64::from(self.reader.channels()));
-            if self.in_hand.held_on(self.reader.channel()) >= share {
-                self.reader.change_channel()?;
-            }
-            count = count.min(2 * HELD_PER_CHANNEL);
-        }
-        self.window.begin_round();
-        self.reader.begin_round(count as u16)
-    }
-
-    fn backlog(&self) -> u64 {
-        self.in_hand.len().max(self.outbox.rows) as u64
-    }
-
-    fn has_memory(&self) -> bool {
-        self.in_hand.bytes.max(self.outbox.bytes) < MOST_BYTES
-    }
-
-    fn is_refused(&self) -> bool {
-        self.put_back.as_ref().is_some_and(PutBack::is_refused)
-    }
-
-    /// How many messages have been found to stay in this lap.
-    fn stayed(&self) -> u64 {
-        self.in_hand.stayed - self.lap.stayed_before
-    }
-
-    /// Whether the broker has given all that this lap is to take.
-    fn is_exhausted(&self) -> bool {
-        self.reader.is_dry || self.lap.taken >= self.lap.target
-    }
-
-    /// Whether the queue's order depends on the lap being completed.
-    fn must_complete(&self) -> bool {
-        let spares_ttl = self.has_ttl && !self.queue.restart_ttl && !self.lap.refreshes;
-        self.put_back.is_some() && self.stayed() > 0 && !spares_ttl
-    }
-
-    fn wants_more(&self) -> bool {
-        self.is_selecting || self.must_complete()
-    }
-
-    /// Whether more messages are to be sorted in this lap.
-    fn has_more(&self) -> bool {
-        match &self.lap.phase {
-            Phase::Streaming => self.failure.is_none() && !self.is_exhausted() && self.wants_more(),
-            Phase::Settling(_) | Phase::Gathering(_) => true,
-            Phase::Replaying(spool) => !spool.is_empty(),
-        }
-    }
-
     fn count(&self) {
         self.progress.update(|report| (report.read, report.matched) = (self.read, self.matched));
     }
@@ -448,8 +308,8 @@ impl Pass {
     async fn finish(&mut self) -> Result<()> {
         self.reader.release(self.put_back.is_some()).await?;
         let (queue, progress) = (&self.queue, &self.progress);
-        for field in self.selector.unseen_fields().filter(|_| self.read > 0) {
-            progress.warn(format!("--where names .{field}, which no message that was read has"));
+        for path in self.selector.unseen_paths().filter(|_| self.read > 0) {
+            progress.warn(format!("--where names {path}, which no message that was read has"));
         }
         let Some(put_back) = self.put_back.as_ref().filter(|_| self.in_hand.stayed > 0) else {
             return Ok(());

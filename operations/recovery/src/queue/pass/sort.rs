@@ -7,8 +7,9 @@ use faucet_core::record::{Decoding, Message, Position, ValueFormat};
 use faucet_core::{Record, Result};
 
 use super::gather::Spool;
+use super::lap::Phase;
 use super::reader::Delivery;
-use super::{Pass, Phase, put_back};
+use super::{Pass, put_back};
 use crate::queue::select::Verdict;
 
 impl Pass {
@@ -40,6 +41,7 @@ impl Pass {
 
     /// Changes the course of a lap of a quorum queue, if this message calls for that.
     fn watch(&mut self, delivery: &Delivery, message: &Message) {
+        self.lap.is_among_returns = delivery.redelivered;
         // Those that have spent a delivery come first. They must not wait for a destination, where
         // each kill would spend another, nor be gathered.
         if delivery.redelivered {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::put_back::PutBack;
 use super::reader::{QUESTIONS, Reader};
+use super::window::LARGEST;
 use crate::queue::survey::{self, Settings};
 use crate::queue::{Kind, Progress, Queue};
 
@@ -25,6 +26,8 @@ pub struct Start {
     pub depth: Option<u64>,
     /// The queue has a TTL, which a copy starts anew.
     pub has_ttl: bool,
+    /// A few more messages would make it drop its head.
+    pub is_tight: bool,
 }
 
 /// `many_stay` unless the command takes every message that it reads, bar mishaps.
@@ -68,7 +71,15 @@ pub async fn start(
     let put_back = if is_quorum { Some(PutBack::open(queue, progress).await?) } else { None };
     let gets = !is_quorum && (consumers > 0 || settings.auto_delete != Some(false));
     let has_ttl = is_quorum && settings.get("x-message-ttl").is_some();
-    Ok(Start { reader: Reader::new(connection, queue, gets).await?, put_back, depth, has_ttl })
+    let by_bytes = settings.get("x-max-length-bytes").is_some() && !settings.rejects_when_full();
+    let is_tight = by_bytes || settings.room(depth.unwrap_or(0)).is_some_and(|room| room < LARGEST);
+    Ok(Start {
+        reader: Reader::new(connection, queue, gets).await?,
+        put_back,
+        depth,
+        has_ttl,
+        is_tight,
+    })
 }
 
 fn refuse_harm(
