@@ -105,10 +105,16 @@ fn in_words(MigrationReport { queues, exchanges, bindings, report }: &MigrationR
     let made =
         queues.iter().filter(|queue| queue.skipped.is_none() && queue.failed.is_none()).count();
     let (dry, would) = if report.dry_run { (" (dry run)", "would be ") } else { ("", "") };
+    let count = |count: u64, thing| {
+        format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+    };
     format!(
-        "migrate{dry}: {} after {:.2} s: {made} queues, {exchanges} exchanges and {bindings} bindings {would}declared, {} messages {would}moved",
+        "migrate{dry}: {} after {:.2} s: {}, {} and {} {would}declared, {} {would}moved",
         if report.stopped { "stopped" } else { "finished" },
         report.seconds,
-        HumanCount(report.delivered),
+        count(made as u64, "queue"),
+        count(*exchanges as u64, "exchange"),
+        count(*bindings as u64, "binding"),
+        count(report.delivered, "message"),
     )
 }

@@ -12,9 +12,8 @@ pub const MOST_BYTES: usize = 32 << 20;
 const EPOCH: Duration = Duration::from_secs(1);
 
 pub struct Window {
-    epoch: Instant,
-    /// How many were settled at the start of the last epoch, and of this one.
-    marks: (u64, u64),
+    /// When the last epoch and this one began, and how many were settled by then.
+    marks: [(Instant, u64); 2],
     /// The messages and bytes since the last round began.
     seen: (u64, u64),
     usual_bytes: u64,
@@ -22,7 +21,7 @@ pub struct Window {
 
 impl Window {
     pub fn new() -> Self {
-        Self { epoch: Instant::now(), marks: (0, 0), seen: (0, 0), usual_bytes: 1 }
+        Self { marks: [(Instant::now(), 0); 2], seen: (0, 0), usual_bytes: 1 }
     }
 
     pub fn saw(&mut self, bytes: usize) {
@@ -40,10 +39,14 @@ impl Window {
 
     /// `settled` counts all that have been let go of so far.
     pub fn size(&mut self, settled: u64) -> u64 {
-        if self.epoch.elapsed() >= EPOCH {
-            (self.epoch, self.marks) = (Instant::now(), (self.marks.1, settled));
+        if self.marks[1].0.elapsed() >= EPOCH {
+            self.marks = [self.marks[1], (Instant::now(), settled)];
         }
-        let by_pace = (2 * settled.saturating_sub(self.marks.0)).clamp(SMALLEST, LARGEST);
+        let (since, before) = self.marks[0];
+        // The first few messages say little of the pace.
+        let seconds = since.elapsed().as_secs_f64().max(0.25);
+        let by_pace = (2.0 * settled.saturating_sub(before) as f64 / seconds) as u64;
+        let by_pace = by_pace.clamp(SMALLEST, LARGEST);
         by_pace.min(MOST_BYTES as u64 / self.usual_bytes()).max(2)
     }
 }
