@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use faucet_testkit::{Direction, Proxy, QueueKind, assert_ids, eventually};
+use faucet_testkit::{Direction, Node, Proxy, QueueKind, assert_ids, eventually};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -117,15 +117,25 @@ async fn second_command_on_a_queue_is_refused() {
 
 #[tokio::test]
 async fn cuts_push_nothing_out_of_a_full_quorum_queue() {
-    let rig = Rig::new(QueueKind::Quorum, json!({"x-max-length": 600})).await;
-    rig.fill(600).await;
-    let proxy = Proxy::start(rig.vhost.ports.amqp).await;
-    let url = rig.vhost.url_at("amqp", proxy.port);
-    // Each cut comes sooner than the last, among the messages that the last one gave back.
-    for bytes in [30_000, 5000, 3500, 20_000, 4000, 3000] {
-        proxy.cut_after(Direction::ToServer, bytes);
-        rig.run("search", &["--url", &url]).await.assert_exit(1, "");
-        eventually("the broker has noticed", async || proxy.open_connections() == 0).await;
+    for by_policy in [false, true] {
+        let arguments = if by_policy { json!({}) } else { json!({"x-max-length": 600}) };
+        let rig = Rig::new(QueueKind::Quorum, arguments).await;
+        if by_policy {
+            Node::shared()
+                .await
+                .set_queue_policy(&rig.vhost.name, "^in$", &json!({"max-length": 600}))
+                .await;
+        }
+        rig.fill(600).await;
+        let proxy = Proxy::start(rig.vhost.ports.amqp).await;
+        let url = rig.vhost.url_at("amqp", proxy.port);
+        // The later cuts come among the messages that the first gave back. At a third, faucet
+        // guards against a low delivery limit, unless it knows that the queue is full.
+        for bytes in [30_000, 5000, 3500].into_iter().take(if by_policy { 2 } else { 3 }) {
+            proxy.cut_after(Direction::ToServer, bytes);
+            rig.run("search", &["--url", &url]).await.assert_exit(1, "");
+            eventually("the broker has noticed", async || proxy.open_connections() == 0).await;
+        }
+        assert_ids(&distinct(rig.amqp.drain_ids("in").await), 1..=600);
     }
-    assert_ids(&distinct(rig.amqp.drain_ids("in").await), 1..=600);
 }

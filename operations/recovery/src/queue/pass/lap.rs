@@ -32,6 +32,8 @@ pub struct Lap {
     pub refreshes: bool,
     /// Its last message had been given back before. The queue sends all of those first.
     pub is_among_returns: bool,
+    /// It has met a message that one more kill could take past a delivery limit of 2.
+    pub is_urgent: bool,
     /// How many messages it has gone through, each counted once.
     pub seen: u64,
     /// How many of its own copies it has gathered.
@@ -49,6 +51,7 @@ impl Lap {
             first_round: reader.rounds + 1,
             refreshes: false,
             is_among_returns: false,
+            is_urgent: false,
             seen: 0,
             taken_again: 0,
             stayed_before: in_hand.stayed,
@@ -93,7 +96,7 @@ impl Pass {
             Phase::Gathering(_) => LARGEST,
             // Only taking more makes room in a full queue.
             Phase::Streaming | Phase::Settling(_) if self.is_refused() => backlog.clamp(1, LARGEST),
-            Phase::Streaming if self.awaits_returns() => LARGEST,
+            Phase::Streaming if self.awaits_returns() => backlog.clamp(1, LARGEST),
             Phase::Streaming if self.wants_more() && self.has_memory() && 2 * backlog <= window => {
                 window / 2
             }
@@ -132,9 +135,11 @@ impl Pass {
 
     /// A kill would put the messages in hand behind those that were given back before. A full queue
     /// would then drop those, which have no copies. So no copy is made until they are all in hand.
+    /// Any queue may be full by a policy, so only a greater risk overrules that.
     pub(super) fn awaits_returns(&self) -> bool {
         let can_go_on = self.must_complete() && self.has_memory() && self.failure.is_none();
-        self.is_tight && self.lap.is_among_returns && !self.is_exhausted() && can_go_on
+        let may_wait = self.is_tight || (!self.lap.is_urgent && self.backlog() < 2 * LARGEST);
+        may_wait && self.lap.is_among_returns && !self.is_exhausted() && can_go_on
     }
 
     /// How many messages have been found to stay in this lap.

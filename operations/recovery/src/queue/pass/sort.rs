@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use faucet_common_amqp::wire::{Incoming, decode_properties};
 use faucet_core::policy::Limits;
-use faucet_core::record::{Decoding, Message, Position, ValueFormat};
+use faucet_core::record::{Decoding, Header, Message, Position, ValueFormat};
 use faucet_core::{Record, Result};
 
 use super::gather::Spool;
@@ -45,6 +45,8 @@ impl Pass {
         // Those that have spent a delivery come first. They must not wait for a destination, where
         // each kill would spend another, nor be gathered.
         if delivery.redelivered {
+            self.lap.is_urgent |=
+                message.header("x-delivery-count").and_then(Header::as_i64) > Some(1);
             let is_first = self.handled == 0 && self.lap.taken == 0;
             if is_first && self.purpose.removes && self.depth.is_some() {
                 self.lap.refreshes = true;

@@ -26,7 +26,7 @@ pub struct Start {
     pub depth: Option<u64>,
     /// The queue has a TTL, which a copy starts anew.
     pub has_ttl: bool,
-    /// A few more messages would make it drop its head.
+    /// It is known that a few more messages would make it drop its head.
     pub is_tight: bool,
 }
 
