@@ -231,8 +231,9 @@ pub async fn latency(bench: &Bench) -> Result<()> {
                     format!("--transactions={}", rows / CLIENTS),
                 ]);
                 let writers = writers.arg(&database.url).stdout(Stdio::null()).kill_on_drop(true);
-                let written =
-                    async { Ok(ensure!(writers.status().await?.success(), "pgbench failed")) };
+                let written = async {
+                    writers.status().await?.success().then_some(()).context("pgbench failed")
+                };
                 tokio::try_join!(delays(&queues, rows), written).map(|(delays, ())| delays)
             };
             let (sample, delays) = contender.run_until(work).await?;
