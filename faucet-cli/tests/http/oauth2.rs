@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use faucet_testkit::http::{Endpoint, Message, Reply};
-use faucet_testkit::{Node, Proxy, QueueKind, assert_ids, assert_ids_at_least_once, rows};
+use faucet_testkit::{
+    Direction, Node, Proxy, QueueKind, assert_ids, assert_ids_at_least_once, eventually, rows,
+};
 use ring::hmac;
 use serde_json::{Value, json};
 
@@ -95,7 +97,8 @@ async fn issuer_for(rabbit: &Node) -> (Endpoint, Arc<AtomicBool>) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn relay_and_stream_reader_outlive_three_tokens_with_no_reconnect_and_then_their_issuer() {
+async fn relay_and_stream_reader_outlive_three_tokens_with_no_reconnect_and_then_a_stall_and_an_outage()
+ {
     // A broker that is busy with other tests could be slower than these tokens are short.
     let rabbit = broker().await.write().await;
     let ((issuer, is_down), vhost) = (issuer_for(&rabbit).await, rabbit.vhost().await);
@@ -106,7 +109,7 @@ async fn relay_and_stream_reader_outlive_three_tokens_with_no_reconnect_and_then
     let url = |scheme, proxy: &Proxy| format!("{scheme}://127.0.0.1:{}/{}", proxy.port, vhost.name);
     let (queues, auth) = (url("amqp", &proxies[0]), auth(&issuer, "hunter2"));
     let (relay, reader) = (faucet(), faucet());
-    let mut relaying = relay.start(pipeline(
+    let relaying = relay.start(pipeline(
         node("rabbitmq", json!({"url": queues, "auth": auth, "queue": "in"})),
         node("rabbitmq", json!({"url": queues, "auth": auth, "routing_key": "log"})),
     ));
@@ -130,8 +133,18 @@ async fn relay_and_stream_reader_outlive_three_tokens_with_no_reconnect_and_then
     }
     assert_eq!(connections(), at_first, "{}", relaying.stderr());
 
+    // As in an alarm, a publish reaches the broker after its token's end and before the next token.
+    proxies[0].stall(Direction::ToServer);
+    let resume = async {
+        tokio::time::sleep(Duration::from_millis(1000 * LIFETIME_SECS + 1500)).await;
+        proxies[0].resume();
+    };
+    tokio::join!(pass_one(), resume);
+
+    let logged = relaying.stderr().len();
     is_down.store(true, Relaxed);
-    relaying.until_logged("token expired").await;
+    eventually("a token expires", async || relaying.stderr()[logged..].contains("no new one"))
+        .await;
     is_down.store(false, Relaxed);
     let last = pass_one().await;
     for finished in [relaying.terminate().await, reading.terminate().await] {

@@ -101,3 +101,24 @@ async fn two_requests_a_second_meet_no_consumer_timeout_and_starve_no_replica() 
     let is_rest = async || amqp.depth("in").await + ids.len() == backlog as usize;
     faucet_testkit::eventually("the queue has the rest", is_rest).await;
 }
+
+#[tokio::test]
+async fn queue_s_rows_that_always_fail_are_dead_lettered_alone_and_can_be_replayed() {
+    let (rabbit, poison) = (broker().await.read().await, [1, 8, 9, 20]);
+    let vhost = rabbit.vhost().await;
+    let amqp = vhost.client().await;
+    amqp.declare_queue("in", QueueKind::Classic).await;
+    amqp.publish("in", keyed(30, |_| 0)).await;
+    let status = move |id| if poison.contains(&id) { 500 } else { 200 };
+    let endpoint = Endpoint::start(move |request| Reply::new(status(request.id()))).await;
+    let source = node("rabbitmq", json!({"url": vhost.url(), "queue": "in", "mode": "static"}));
+    let faucet = faucet();
+    faucet
+        .run(pipeline(source, node("http", json!({"url": endpoint.url("/")}))))
+        .await
+        .assert_success();
+    assert_ids(&faucet.ids("dlq.jsonl"), poison);
+    endpoint.answer(|_| Reply::new(200));
+    faucet.exec(&["dlq", "replay", "pipeline.yaml"]).await.assert_success();
+    assert_ids(&endpoint.accepted_ids(), (1..=30).filter(|id| !poison.contains(id)).chain(poison));
+}

@@ -39,6 +39,12 @@ impl SinkConfig for HttpSink {
         true
     }
 
+    /// Enough for each request, and for a witness behind a row that keeps failing.
+    fn holds(&self, _: &Upstream) -> usize {
+        let paced = self.requests_per_second.map_or(usize::MAX, |rate| rate.ceil() as usize);
+        self.concurrency.max(2).min(paced)
+    }
+
     async fn examine(&self, _: &Upstream, checkup: &mut Checkup) -> Result<()> {
         self.shape().examine(checkup).await;
         self.endpoint.caller()?.examine(checkup).await;

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 pub use config::HttpSource;
 use faucet_common_http::{Activity, IoThread, Server};
+use faucet_core::record::ValueFormat;
 use faucet_core::{
     Batch, Check, Checkup, Descriptor, Ending, Error, Result, Source, SourceConfig, SourceContext,
     SourceFacts, async_trait,
@@ -40,7 +41,14 @@ impl SourceConfig for HttpSource {
 
     fn facts(&self) -> SourceFacts {
         let reads = vec![format!("{}://{}{}", self.scheme(), self.listen, self.path)];
-        SourceFacts { consumes: true, messages: true, reads, ..SourceFacts::default() }
+        // A line of NDJSON must be JSON even under `auto`, so a replay must not read it that way.
+        let is_plain = self.value_format == ValueFormat::Auto && !self.include_metadata;
+        let reading = (!is_plain).then(|| (self.reading(), &rows::METADATA[..]));
+        SourceFacts { consumes: true, messages: true, reads, reading, ..SourceFacts::default() }
+    }
+
+    fn is_bound_to_run(&self) -> bool {
+        self.max_messages.is_some()
     }
 
     async fn examine(&self, checkup: &mut Checkup) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::budget::Share;
 use crate::reply::Refusal;
 
 /// The fields that `include_metadata` adds.
-const METADATA: [&str; 4] = ["headers", "content_type", "content_encoding", "message_id"];
+pub const METADATA: [&str; 4] = ["headers", "content_type", "content_encoding", "message_id"];
 /// Headers that describe one connection, or that would pass for the broker's own.
 const LEFT_OUT: [&str; 11] = [
     "connection",
