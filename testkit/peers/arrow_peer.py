@@ -19,9 +19,9 @@ import uuid
 # Amazon's library must never look for keys or a region at the cloud's metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
-import pyarrow as pa  # noqa: E402
-import pyarrow.fs  # noqa: E402
-import pyarrow.parquet as pq  # noqa: E402
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
 
 
 def transfer(command, port, key, secret, bucket):
@@ -40,7 +40,9 @@ def transfer(command, port, key, secret, bucket):
     elif command == "upload":
         for path in pathlib.Path().rglob("*"):
             if path.is_file():
-                with s3.open_output_stream(f"{bucket}/{path}", compression=None) as target:
+                with s3.open_output_stream(
+                    f"{bucket}/{path}", compression=None
+                ) as target:
                     target.write(path.read_bytes())
     else:
         for info in s3.get_file_info(pyarrow.fs.FileSelector(bucket, recursive=True)):
@@ -55,7 +57,7 @@ def files(pattern):
 
 
 def write(name):
-    time = datetime.datetime(2026, 3, 1, 12, 30, 0, 250000)
+    time = datetime.datetime(2026, 3, 1, 12, 30, 0, 250000, datetime.UTC)
     columns = {
         "id": (1, pa.int32()),
         "big": (2**64 - 1, pa.uint64()),
@@ -68,8 +70,8 @@ def write(name):
         "bytes": (b"\xff\0", pa.binary()),
         "day": (time.date(), pa.date32()),
         "clock": (time.time(), pa.time64("us")),
-        "local": (time, pa.timestamp("ms")),
-        "at": (time.replace(tzinfo=datetime.timezone.utc), pa.timestamp("ns", "UTC")),
+        "local": (time.replace(tzinfo=None), pa.timestamp("ms")),
+        "at": (time, pa.timestamp("ns", "UTC")),
         "tags": ([1, None], pa.list_(pa.int64())),
         "who": ({"name": "Zoë"}, pa.struct([("name", pa.string())])),
         "counts": ([(7, "x")], pa.map_(pa.int16(), pa.string())),
@@ -91,7 +93,9 @@ def main(command, *arguments):
                 print(json.dumps(row, default=str))
     elif command == "types":
         for file in files(*arguments):
-            print(json.dumps({field.name: str(field.type) for field in file.schema_arrow}))
+            print(
+                json.dumps({field.name: str(field.type) for field in file.schema_arrow})
+            )
     elif command == "write":
         write(*arguments)
     else:

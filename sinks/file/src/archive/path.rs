@@ -111,6 +111,7 @@ impl PathTemplate {
 
     /// The hidden file that holds the columns of this archive, and of no other under its root.
     /// A stored format: the path's fixed words after the root, joined by `-`.
+    #[cfg(any(test, feature = "parquet"))]
     pub fn columns_file(&self) -> String {
         let fixed = self.pieces.iter().map(|piece| match piece {
             Piece::Text(text) => text,
