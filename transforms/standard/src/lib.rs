@@ -54,7 +54,7 @@ pub use explode::{ExplodeConfig, OnMissing};
 use faucet_core::{Check, Descriptor, Error, ErrorKind, RowError, TransformConfig};
 pub use filter::{FilterConfig, FilterOp};
 pub use flatten::FlattenConfig;
-pub use jq::JqConfig;
+pub use jq::{JqConfig, JqPath};
 pub use json_text::{JsonEncodeConfig, JsonParseConfig, JsonParseOnError};
 pub use keys_case::{KeyCase, KeysCaseConfig};
 pub use mask::{HashAlgorithm, HashConfig, HashEncoding, RedactConfig};

@@ -189,3 +189,13 @@ async fn look_that_would_harm_is_refused_before_a_message_is_taken() {
     rig.amqp.declare_queue("stream", QueueKind::Stream).await;
     rig.faucet.exec(&["queue", "search", "--queue", "stream"]).await.assert_exit(1, "is a stream");
 }
+
+#[tokio::test]
+async fn headers_that_cannot_be_decoded_are_warned_of() {
+    let rig = Rig::fragile(QueueKind::Classic).await;
+    let deep = (0..40).fold(json!(1), |inner, _| json!({"in": inner}));
+    let properties = BasicProperties::default().with_headers(table(&deep));
+    rig.amqp.publish_with("", "in", [(order(1), properties)]).await;
+    let run = rig.run("search", &[]).await;
+    assert_ids(&found_ids(run.assert_exit(0, "their bytes in x-faucet-unreadable-headers")), [1]);
+}

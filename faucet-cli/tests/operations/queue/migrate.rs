@@ -180,3 +180,33 @@ async fn guide_to_quorum_queues_works() {
     assert!(is_quorum(&new, "orders.eu").await);
     assert_ids(&amqp.drain_ids("orders.eu").await, 1..=70);
 }
+
+#[tokio::test]
+async fn messages_with_a_ttl_stay_until_their_dead_letters_have_a_queue() {
+    let ((node, management), new) = (old_broker().await, Vhost::fresh().await);
+    let rig = Rig::on(node.vhost().await, QueueKind::Classic, json!({})).await;
+    let (old, amqp) = (&rig.amqp, new.client().await);
+    old.declare_exchange("dlx", "fanout").await;
+    old.bind("out", "dlx", "").await;
+    let mut arguments = json!({"x-dead-letter-exchange": "dlx"});
+    old.declare_queue_with("q.work", QueueKind::Classic, arguments.clone()).await;
+    arguments["x-message-ttl"] = 600_000.into();
+    old.declare_queue_with("q.wait", QueueKind::Classic, arguments).await;
+    for queue in ["q.work", "q.wait"] {
+        old.publish(queue, (1..=5).map(order)).await;
+    }
+    let migrate = async |glob| {
+        let rest = ["--to-url", &new.url(), "--management-url", &management];
+        rig.faucet.exec(&[&["queue", "migrate", "--queue", glob], &rest[..]].concat()).await
+    };
+    let remark = "the new broker would drop its dead letters, since it lacks queue \"out\"";
+    let first = migrate("q.*").await;
+    first.assert_exit(1, &format!("\"q.wait\": not moved: {remark}"));
+    first.assert_exit(1, &format!("\"q.work\": {remark}"));
+    assert_ids(&amqp.drain_ids("q.work").await, 1..=5);
+    assert_eq!(old.depth("q.wait").await, 5);
+
+    migrate("out").await.assert_success();
+    assert!(!migrate("q.*").await.assert_success().stderr.contains("dead letters"));
+    assert_ids(&amqp.drain_ids("q.wait").await, 1..=5);
+}

@@ -139,6 +139,10 @@ async fn move_does_not_make_its_destination_drop_messages() {
     rig.fill(30).await;
     rig.amqp.declare_queue_with("short", QueueKind::Quorum, json!({"x-max-length": 10})).await;
     rig.run("move", &["--to", "short"]).await.assert_exit(1, "had room for only 10");
+    let small = json!({"x-max-length-bytes": 50});
+    rig.amqp.declare_queue_with("small", QueueKind::Classic, small).await;
+    let dry = rig.run("move", &["--to", "small", "--dry-run"]).await;
+    dry.assert_exit(0, "drops its oldest messages past its x-max-length-bytes");
     rig.run("move", &["--to", "absent"]).await.assert_exit(1, "\"absent\" does not exist");
     rig.run("move", &["--to", "in"])
         .await
@@ -217,8 +221,10 @@ async fn redrive_takes_a_condition_and_an_edit() {
 #[tokio::test]
 async fn mistyped_name_takes_nothing_wherever_it_is() {
     let rig = Rig::fragile(QueueKind::Classic).await;
-    let properties = BasicProperties::default().with_headers(table(&json!({"tenant": "a"})));
-    rig.amqp.publish_with("", "in", [(r#"{"id":1,"user":{"name":"$meta.x"}}"#, properties)]).await;
+    let headers = json!({"tenant": "a", "x-region": "eu", "x-death": [{"reason": "expired"}]});
+    let body = r#"{"id":1,"user":{"name":"$meta.x"},"items":[{"price":2}],"orderId":7}"#;
+    let properties = BasicProperties::default().with_headers(table(&headers));
+    rig.amqp.publish_with("", "in", [(body, properties)]).await;
     for (condition, code, said) in [
         (r#".user.nmae != "x""#, 0, "did you mean .user.name?"),
         (r#".User != null | not"#, 0, "did you mean .user?"),
@@ -226,11 +232,64 @@ async fn mistyped_name_takes_nothing_wherever_it_is() {
         (r#"$meta.headers.tennant != "x""#, 0, "did you mean $meta.headers.tenant?"),
         (r#"$meta.routingkey != "x""#, 2, "did you mean $meta.routing_key?"),
         (r#"$meta.tenant != "x""#, 2, "write $meta.headers.tenant"),
+        (r#"$meta["routingkey"] != "x""#, 2, "did you mean $meta.routing_key?"),
+        (r#"$meta.headers["x-regoin"] != "eu""#, 0, r#"mean $meta.headers["x-region"]?"#),
+        (r#"$meta.headers.region != "eu""#, 0, r#"mean $meta.headers["x-region"]?"#),
+        (r#"$meta.headers["x-death"][0].reasn != "expired""#, 0, r#"["x-death"][].reason?"#),
+        (r#".tenant != "a""#, 0, "did you mean $meta.headers.tenant?"),
+        ("$meta.headers.id != 1", 0, "did you mean .id?"),
+        (r#".user | .nmae != "x""#, 0, "did you mean .user.name?"),
+        (r#".user | has("nmae") | not"#, 0, "did you mean .user.name?"),
+        (".items[0].prise != 2", 0, "did you mean .items[].price?"),
+        ("all(.items[]; .prise < 1)", 0, "did you mean .items[].price?"),
+        ("length > 0 and .usr == null", 0, "did you mean .user?"),
         (".absent == 1", 0, ".absent, which no message that was read has"),
     ] {
         rig.run("move", &["--to", "out", "--where", condition]).await.assert_exit(code, said);
     }
-    let meant = r#".user.name == "$meta.x" and .absent == null"#;
+    let meant = r#".user.name == "$meta.x" and .absent == null and (.order_id // .orderId) == 7
+        and getpath(["usr"]) == null"#;
     rig.run("move", &["--to", "out", "--where", meant]).await.assert_exit(0, "1 moved");
     assert_ids(&rig.amqp.drain_ids("out").await, [1]);
+}
+
+#[tokio::test]
+async fn edit_that_would_ruin_a_body_leaves_it() {
+    let rig = Rig::fragile(QueueKind::Classic).await;
+    let bodies: [&[u8]; 3] = [br#"{"n":1,"data":"a"}"#, b"\xff\0", b"text"];
+    rig.amqp.publish("in", bodies).await;
+    let editing = async |edit| rig.run("move", &["--to", "out", "--edit", edit]).await;
+    for slip in [".n == 2", ".n + 1", ".n | tostring", r#".data == "b""#] {
+        let run = editing(slip).await;
+        run.assert_exit(0, "in place of the whole body").assert_exit(0, "0 moved, 3 could not");
+    }
+    editing(".data |= ascii_upcase").await.assert_exit(0, "cannot change a binary body");
+    let drained =
+        async |queue| Vec::from_iter(rig.amqp.drain(queue).await.into_iter().map(|own| own.data));
+    assert_eq!(drained("out").await, [&br#"{"n":1,"data":"A"}"#[..], b"TEXT"]);
+    assert_eq!(drained("in").await, bodies[1..2]);
+}
+
+#[tokio::test]
+async fn backup_keeps_routing_keys_under_the_very_name_that_was_given() {
+    let rig = Rig::fragile(QueueKind::Quorum).await;
+    rig.run("copy", &["--to-file", "none.zst"]).await.assert_exit(0, "0 copied");
+    rig.run("restore", &["--from-file", "none.zst"]).await.assert_exit(0, "0 restored");
+
+    rig.amqp.bind("in", "amq.fanout", "").await;
+    let keys = ["out", "eu", ""];
+    for key in keys {
+        rig.amqp.publish_with("amq.fanout", key, [(key, typed_properties())]).await;
+    }
+    for parts in ["in-{date}.zst", "in-{part}.zst"] {
+        rig.run("copy", &["--to-file", parts]).await.assert_exit(2, "name one file on disk");
+    }
+    let file = "in[1].jsonl";
+    rig.run("copy", &["--to-file", file]).await.assert_exit(0, "3 copied");
+    assert_eq!(rig.amqp.drain("in").await.len(), 3);
+    rig.run("restore", &["--from-file", file, "--limit", "0"]).await.assert_exit(0, "0 restored");
+    rig.run("restore", &["--from-file", file]).await.assert_exit(0, "3 restored");
+    let sent = keys.map(|key| (key.as_bytes().to_vec(), key.to_owned(), typed_properties()));
+    assert_eq!(essence(rig.amqp.drain("in").await), sent);
+    assert!(rig.amqp.drain("out").await.is_empty());
 }

@@ -1,7 +1,7 @@
 //! Decides which messages a command takes. What it cannot decide is not taken.
 
-use faucet_core::json::Json;
-use faucet_core::record::Message;
+use faucet_core::json::{Json, Kind};
+use faucet_core::record::{Decoded, Message};
 use faucet_core::{Check, Error, Record, Result, Transform, TransformConfig};
 use faucet_transforms::JqConfig;
 
@@ -37,7 +37,7 @@ impl Program {
     pub fn edit(&mut self, record: &Record) -> Result<Record, String> {
         match self.run(record)? {
             [edited] if edited.payload() == "null" => Err("--edit gave null".to_owned()),
-            [edited] => Ok(edited.clone()),
+            [edited] => refuse_ruin(record, edited).map(|()| edited.clone()),
             [] => Err("--edit gave no result; pick messages with --where".to_owned()),
             _ => Err("--edit gave several results for one message".to_owned()),
         }
@@ -117,6 +117,24 @@ impl Selector {
         }
         let edited = self.edit.as_mut().map(|edit| edit.edit(record)).transpose()?;
         Ok(Verdict::Take(edited.filter(|_| !self.tries_edit).unwrap_or_else(|| record.clone())))
+    }
+}
+
+/// A move keeps no original, and `.a == 1` for `.a = 1` would leave only `false` of each body.
+fn refuse_ruin(record: &Record, edited: &Record) -> Result<(), String> {
+    if edited.body_format().is_some() {
+        return Ok(());
+    }
+    let kind = |record: &Record| record.view().json().map(Json::kind).ok();
+    let is_whole = |kind| matches!(kind, Kind::Object | Kind::Array);
+    match (record.view().decoded(), kind(edited)) {
+        (Ok(Decoded::Bytes(_)), _) => Err("--edit cannot change a binary body".to_owned()),
+        (Ok(Decoded::Text(_)), Some(Kind::String)) => Ok(()),
+        (_, Some(after)) if !is_whole(after) && kind(record).is_some_and(is_whole) => Err(format!(
+            "--edit gave {} in place of the whole body; change a field with = or |=",
+            after.described()
+        )),
+        _ => Ok(()),
     }
 }
 

@@ -93,6 +93,11 @@ impl Settings {
         matches!(self.get("x-overflow"), Some(Header::String(how)) if how.starts_with(b"reject"))
     }
 
+    /// Whether it drops its oldest past a number of bytes. AMQP does not tell how near that is.
+    pub fn drops_by_bytes(&self) -> bool {
+        self.get("x-max-length-bytes").is_some() && !self.rejects_when_full()
+    }
+
     /// How many more messages it takes before it drops its oldest.
     pub fn room(&self, depth: u64) -> Option<u64> {
         Some(self.max_length().filter(|_| !self.rejects_when_full())?.saturating_sub(depth))

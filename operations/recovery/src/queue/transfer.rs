@@ -69,7 +69,7 @@ struct Target {
 }
 
 impl Target {
-    async fn find(queue: Queue) -> Result<Self> {
+    async fn find(queue: Queue, progress: &Progress) -> Result<Self> {
         let mut connection = queue.connection.dialer("queue")?.connect().await?;
         let mut channel = Survey::closed(&mut connection, 1);
         let mut room = None;
@@ -79,6 +79,11 @@ impl Target {
                 Settings::ask(&mut channel, &queue.name, Some(Kind::Classic)).await?;
             settings.add_policy(&queue, channel.connection).await?;
             room = settings.room(depth);
+            if settings.drops_by_bytes() {
+                progress.warn(format!(
+                    "{queue} drops its oldest messages past its x-max-length-bytes, and faucet cannot tell how much room it has"
+                ));
+            }
         }
         let login = inlet::login(&connection);
         connection.close().await;
@@ -103,7 +108,7 @@ impl Queue {
     pub async fn transfer(&self, transfer: &Transfer, progress: &Progress) -> Result<Report> {
         let mut selector = Selector::new(&transfer.selection)?
             .editing(transfer.edit.as_deref(), transfer.dry_run)?;
-        let target = self.target(&transfer.to).await?;
+        let target = self.target(&transfer.to, progress).await?;
         let cap = target.as_ref().and_then(|target| target.cap(selector.limit));
         selector.limit = cap.or(selector.limit);
         let route = match &transfer.to {
@@ -153,7 +158,7 @@ impl Queue {
         Ok(report)
     }
 
-    async fn target(&self, to: &Destination) -> Result<Option<Target>> {
+    async fn target(&self, to: &Destination, progress: &Progress) -> Result<Option<Target>> {
         let (name, broker) = match to {
             Destination::Queue { name, broker } => (name, broker.as_deref()),
             Destination::Back(Some(name)) => (name, None),
@@ -166,7 +171,7 @@ impl Queue {
         if *name == self.name && queue.connection.identities() == self.connection.identities() {
             return Err(Error::config("--to names the queue that is being read; name another"));
         }
-        Target::find(queue).await.map(Some)
+        Target::find(queue, progress).await.map(Some)
     }
 
     async fn send(
@@ -253,7 +258,7 @@ impl Queue {
         progress: &Progress,
     ) -> Result<Report> {
         use faucet_core::Pipeline;
-        let target = Target::find(self.clone()).await?;
+        let target = Target::find(self.clone(), progress).await?;
         let source: faucet_source_file::FileSourceConfig =
             settings(serde_json::json!({"path": path, "format": "messages"}))?;
         let sink =
@@ -270,7 +275,9 @@ impl Queue {
             counting.outputs[0].sink = Arc::new(feed::Nowhere);
             if let Some(room) = cap {
                 let control = faucet_core::Control::default();
-                counting.run(&control).await?;
+                let counted = own.unless_overdue(Default::default(), counting.run(&control)).await;
+                let Some(counted) = counted else { return Ok(()) };
+                counted?;
                 if control.summary().read > room {
                     return Err(Error::fatal(target.full(room)));
                 }
@@ -304,7 +311,14 @@ fn archive(path: &str, is_backup: bool) -> Result<Arc<dyn SinkConfig>> {
     }
     let if_exists = if is_backup { "replace" } else { "append" };
     let sink = serde_json::json!({"path": path, "format": "messages", "if_exists": if_exists});
-    Ok(Arc::new(settings::<faucet_sink_file::FileSinkConfig>(sink)?))
+    let sink: faucet_sink_file::FileSinkConfig = settings(sink)?;
+    // An object would replace an older backup unseen, and parts would get their names one by one.
+    if !sink.is_plain_file() {
+        return Err(Error::config(format!(
+            "{path} is a template or an object; name one file on disk"
+        )));
+    }
+    Ok(Arc::new(sink))
 }
 
 #[cfg(not(feature = "sink-file"))]

@@ -81,6 +81,11 @@ impl FileSinkConfig {
         replaces && !self.asks_for_parts()
     }
 
+    /// Whether all rows go to one file on disk, under the very name of `path`.
+    pub fn is_plain_file(&self) -> bool {
+        !self.is_archive() && !self.asks_for_parts()
+    }
+
     fn asks_for_parts(&self) -> bool {
         is_template(&self.path)
             || self.path.contains(PART)

@@ -6,6 +6,7 @@ mod constants;
 mod dialect;
 mod memory;
 mod meter;
+mod paths;
 mod program;
 mod reads;
 mod regex;
@@ -18,6 +19,7 @@ use faucet_core::{Check, Record, RowError, Transform};
 use jaq_core::{Ctx, Exn, Vars};
 use jaq_json::Val;
 use meter::{Meter, Metered};
+pub use paths::JqPath;
 use program::Program;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -35,9 +37,10 @@ pub struct JqConfig {
 }
 
 impl JqConfig {
-    /// The top-level fields that the program looks at, if it is certain to look at no other.
-    pub fn fields(&self) -> Option<Vec<String>> {
-        Program::compile(&self.program).ok()?.fields
+    /// The paths to keys that the program spells out, each after the shorter ones that it begins with.
+    pub fn paths(&self) -> Vec<JqPath> {
+        let parsed = jaq_core::load::parse(&self.program, |parser| parser.term());
+        parsed.map(|mut term| paths::spelt_paths(&mut term)).unwrap_or_default()
     }
 
     fn step(&self, check: &mut Check) -> Option<Program> {

@@ -120,7 +120,9 @@ impl Migration {
         );
         connection.close().await;
         let mut listed = management.queues().await?;
-        listed.retain(|queue| pattern.matches(&queue.name));
+        // A queue that is made meanwhile pushes another onto the next page as well.
+        let mut names = HashSet::new();
+        listed.retain(|queue| pattern.matches(&queue.name) && names.insert(queue.name.clone()));
         if listed.is_empty() {
             return Err(Error::fatal(format!(
                 "no queue on vhost {vhost:?} matches {:?}; check the glob, and quote it",
@@ -141,7 +143,10 @@ impl Migration {
                 _ if parked.contains(&old.name) => {
                     Err("its messages go first into the queue that they were parked from")
                 }
-                declaration => declaration,
+                declaration => declaration.map(|new| Declaration {
+                    dead_letter_queues: plan::dead_letter_queues(old, &exchanges, &bindings),
+                    ..new
+                }),
             };
             match &declaration {
                 Err(why) => queue.skipped = Some((*why).to_owned()),
@@ -238,6 +243,7 @@ impl Migration {
                 ));
             }
         }
+        guard_dead_letters(&mut channel, &mut plan.queues).await?;
         let login = inlet::login(&connection);
         connection.close().await;
         Ok(login)
@@ -287,6 +293,36 @@ impl Migration {
         progress.unless_aborted(Mover::clean_up(&self.to, FROM, &queues)).await;
         result
     }
+}
+
+/// The new broker drops a dead letter that has no queue there, and under a TTL every message may
+/// become one.
+async fn guard_dead_letters(
+    channel: &mut Survey<'_>,
+    queues: &mut [(Migrated, Option<Declaration>)],
+) -> Result<()> {
+    let going = queues.iter().map(|(queue, _)| queue).filter(|queue| queue.goes());
+    let mut exists: HashMap<_, _> = going.map(|queue| (queue.name.clone(), true)).collect();
+    for (queue, declaration) in queues {
+        let Some(new) = declaration.as_ref().filter(|_| queue.goes()) else { continue };
+        let Some(first) = new.dead_letter_queues.first() else { continue };
+        for name in &new.dead_letter_queues {
+            if !exists.contains_key(name) {
+                exists.insert(name.clone(), refusal(channel.depth(name).await)?.is_ok());
+            }
+        }
+        if new.dead_letter_queues.iter().any(|name| exists[name]) {
+            continue;
+        }
+        let remark = format!(
+            "the new broker would drop its dead letters, since it lacks queue {first:?}; migrate that too"
+        );
+        match new.arguments.get("x-message-ttl") {
+            Some(_) => queue.failed = Some(remark),
+            None => queue.changes.push(remark),
+        }
+    }
+    Ok(())
 }
 
 /// The inner error is the broker's reason for a refusal, after which it still answers.

@@ -26,6 +26,8 @@ pub struct Declaration {
     pub arguments: Table,
     /// How it differs from the old queue.
     pub changes: Vec<String>,
+    /// The queues that its dead letters may go to.
+    pub dead_letter_queues: Vec<String>,
 }
 
 /// The new queue, or why there can be none.
@@ -63,7 +65,29 @@ pub fn declaration(old: &ListedQueue, kind: Option<Kind>) -> Result<Declaration,
     if let Some(policy) = old.policy.as_ref().filter(|policy| !policy.is_empty()) {
         changes.push(format!("the policy {policy:?} is not copied; set it on the new broker"));
     }
-    Ok(Declaration { kind, arguments, changes })
+    Ok(Declaration { kind, arguments, changes, dead_letter_queues: Vec::new() })
+}
+
+/// The queues that are bound to the dead-letter exchange in its arguments, under a key that may fit.
+pub fn dead_letter_queues(
+    old: &ListedQueue,
+    exchanges: &[Exchange],
+    bindings: &[Binding],
+) -> Vec<String> {
+    let named = |key| headers::text(&old.arguments, key).map(|name| name.to_string());
+    let Some(exchange) = named("x-dead-letter-exchange") else { return Vec::new() };
+    let key = named("x-dead-letter-routing-key");
+    if exchange.is_empty() {
+        return key.into_iter().collect();
+    }
+    let is_direct = exchanges.iter().any(|own| own.name == exchange && own.kind == "direct");
+    let key = key.filter(|_| is_direct);
+    let fits = |binding: &&Binding| {
+        binding.source == exchange
+            && binding.destination_type == "queue"
+            && key.as_ref().is_none_or(|key| *key == binding.routing_key)
+    };
+    bindings.iter().filter(fits).map(|binding| binding.destination.clone()).collect()
 }
 
 pub struct Routes {

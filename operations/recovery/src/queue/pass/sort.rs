@@ -1,7 +1,7 @@
 //! What a pass does with each message.
 
 use bytes::Bytes;
-use faucet_common_amqp::wire::{Incoming, decode_properties};
+use faucet_common_amqp::wire::{Incoming, UNREADABLE_HEADERS, decode_properties};
 use faucet_core::policy::Limits;
 use faucet_core::record::{Decoding, Header, Message, Position, ValueFormat};
 use faucet_core::{Record, Result};
@@ -77,6 +77,12 @@ impl Pass {
 
     fn sort(&mut self, delivery: Delivery, message: Message, is_readable: bool, is_copy: bool) {
         let decoding = Decoding::new(ValueFormat::Auto, &Limits::default());
+        if !is_readable {
+            self.progress.warn(format!(
+                "a message in {} has headers that cannot be decoded; a copy of it, also one that stays in a quorum queue, has their bytes in {UNREADABLE_HEADERS}",
+                self.queue
+            ));
+        }
         // The count is from 1, and the numbers in hand are from 0.
         self.handled += 1;
         let position = Position::new(&self.origin, self.handled);

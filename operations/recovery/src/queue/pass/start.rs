@@ -71,7 +71,7 @@ pub async fn start(
     let put_back = if is_quorum { Some(PutBack::open(queue, progress).await?) } else { None };
     let gets = !is_quorum && (consumers > 0 || settings.auto_delete != Some(false));
     let has_ttl = is_quorum && settings.get("x-message-ttl").is_some();
-    let by_bytes = settings.get("x-max-length-bytes").is_some() && !settings.rejects_when_full();
+    let by_bytes = settings.drops_by_bytes();
     let is_tight = by_bytes || settings.room(depth.unwrap_or(0)).is_some_and(|room| room < LARGEST);
     Ok(Start {
         reader: Reader::new(connection, queue, gets).await?,
