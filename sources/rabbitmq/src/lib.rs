@@ -21,7 +21,7 @@ use faucet_core::{
     Check, Checkup, Descriptor, Result, Source, SourceConfig, SourceContext, SourceFacts,
     async_trait,
 };
-pub use label::PARKED_HEADER;
+pub use label::{PARKED_HEADER, take_off as unpark};
 use source::OpenSource;
 pub use survey::Channel as Survey;
 

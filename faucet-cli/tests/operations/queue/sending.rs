@@ -293,3 +293,30 @@ async fn backup_keeps_routing_keys_under_the_very_name_that_was_given() {
     assert_eq!(essence(rig.amqp.drain("in").await), sent);
     assert!(rig.amqp.drain("out").await.is_empty());
 }
+
+#[tokio::test]
+async fn what_is_parked_counts_as_the_head_of_its_queue() {
+    let rig = Rig::fragile(QueueKind::Quorum).await;
+    rig.amqp.declare_queue("in.parked", QueueKind::Quorum).await;
+    let died = json!({"x-death": [{"queue": "out"}]});
+    let mut parked = died.clone();
+    parked["x-faucet-parked"] = json!({"queue": "in", "exchange": "", "routing_key": "eu"});
+    for (queue, headers, ids) in [("in.parked", parked, 1..=20), ("in", died, 21..=60)] {
+        let properties = BasicProperties::default().with_headers(table(&headers));
+        rig.amqp.publish_with("", queue, ids.map(|id| (order(id), properties.clone()))).await;
+    }
+    let inspection = object(&rig.run("inspect", &["--json"]).await);
+    assert_eq!([&inspection["total"], &inspection["origins"][0]["count"]], [60, 60]);
+    assert_eq!(inspection["routing_keys"][1], json!({"value": "eu", "count": 20}));
+    rig.run("copy", &["--to-file", "all.jsonl"]).await.assert_exit(0, "60 copied");
+    assert_eq!(rig.faucet.lines("all.jsonl").len(), 60);
+
+    rig.run("move", &["--to", "out", "--where", TENANT_A])
+        .await
+        .assert_exit(0, "20 moved, 40 left");
+    assert_ids(&rig.amqp.drain_ids("out").await, (1..=60).filter(is_a));
+    rig.faucet.exec(&["redrive", "--queue", "in", "--limit", "3"]).await.assert_success();
+    rig.faucet.exec(&["redrive", "--queue", "in"]).await.assert_exit(0, "37 delivered");
+    assert_ids(&rig.amqp.drain_ids("out").await, (1..=60).filter(|id| !is_a(id)));
+    assert!(rig.amqp.drain("in.parked").await.is_empty() && rig.amqp.drain("in").await.is_empty());
+}

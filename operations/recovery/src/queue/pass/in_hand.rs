@@ -51,6 +51,11 @@ impl InHand {
         Self { rotates, ..Self::default() }
     }
 
+    /// It must be empty. The numbers go on, since news of the old ones may still come.
+    pub fn change_queue(&mut self, rotates: bool) {
+        *self = Self { first: self.first, ..Self::new(rotates) };
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

@@ -30,7 +30,7 @@ use self::lap::Lap;
 use self::outbox::Outbox;
 use self::put_back::PutBack;
 use self::reader::Reader;
-use self::start::Start;
+use self::start::{Next, Start};
 use self::window::Window;
 use super::report::Tally;
 use super::select::Selector;
@@ -53,7 +53,10 @@ pub struct Purpose {
 }
 
 pub struct Pass {
+    /// The queue that it is in now.
     queue: Queue,
+    /// Set while that is a `QUEUE.parked`.
+    next: Option<Next>,
     origin: Arc<Origin>,
     purpose: Purpose,
     progress: Progress,
@@ -91,15 +94,11 @@ impl Pass {
     ) -> Result<(Self, Receiver<Batch>)> {
         progress.count_by(if purpose.removes { Tally::Removing } else { Tally::Keeping });
         let many_stay = !purpose.removes || selector.is_choosy();
-        let starting = start::start(queue, many_stay, selector.limit, progress);
-        let Start { reader, put_back, depth, has_ttl, is_tight } =
+        let starting = start::first(queue, many_stay, selector.limit, progress);
+        let (first, start, next) =
             progress.unless_aborted(starting).await.unwrap_or_else(|| Err(aborted()))?;
-        let target = match depth {
-            // So says a quorum queue that is slow to answer, too. One round finds out.
-            Some(0) if put_back.is_some() => 1,
-            depth => depth.or(selector.limit).unwrap_or(0),
-        };
-        progress.update(|report| report.total = depth.unwrap_or(target));
+        let target = start.target(selector.limit);
+        let Start { reader, put_back, depth, has_ttl, is_tight, .. } = start;
         let news = unbounded_channel();
         let page_rows = purpose.rate.map_or(1000, |rate| ((rate / 20.0) as usize).clamp(1, 1000));
         let (outbox, batches) = Outbox::new(page_rows, purpose.removes.then(|| news.0.clone()));
@@ -107,7 +106,8 @@ impl Pass {
         let (broker, consumer_tag) = Default::default();
         let pass = Self {
             origin: Arc::new(Origin::Queue { queue: queue.name.clone(), broker, consumer_tag }),
-            queue: queue.clone(),
+            queue: first,
+            next,
             purpose,
             progress: progress.clone(),
             lap: Lap::new(target, &reader, &in_hand),
@@ -138,16 +138,12 @@ impl Pass {
     }
 
     pub async fn run(mut self) -> Result<()> {
-        let mut result = self.go_round().await;
-        self.count();
-        if result.is_ok() {
-            result = self.finish().await;
-        }
-        let Err(error) = result else {
-            if let Some(put_back) = self.put_back {
-                put_back.close().await;
+        let Err(error) = self.go_through_all().await else {
+            for path in self.selector.unseen_paths().filter(|_| self.read > 0) {
+                let warning = format!("--where names {path}, which no message that was read has");
+                self.progress.warn(warning);
             }
-            self.reader.connection.close().await;
+            start::close(self.reader, self.put_back).await;
             return Ok(());
         };
         // Before the batches end, so that the engine does not take that for their true end.
@@ -159,6 +155,32 @@ impl Pass {
             )),
             false => error,
         })
+    }
+
+    async fn go_through_all(&mut self) -> Result<()> {
+        loop {
+            let result = self.go_round().await;
+            self.count();
+            result?;
+            self.finish().await?;
+            let Some(next) = self.next.take().filter(|_| self.is_selecting) else { return Ok(()) };
+            self.enter(next).await?;
+        }
+    }
+
+    async fn enter(&mut self, Next { queue, depth, many_stay }: Next) -> Result<()> {
+        let (limit, progress) = (self.selector.limit, &self.progress);
+        let starting = start::start(&queue, many_stay, limit, progress);
+        let mut start =
+            progress.unless_aborted(starting).await.unwrap_or_else(|| Err(aborted()))?;
+        start.depth = start.depth.min(depth);
+        self.in_hand.change_queue(start.put_back.is_some());
+        self.lap = Lap::new(start.target(limit), &start.reader, &self.in_hand);
+        (self.queue, self.depth) = (queue, start.depth);
+        (self.has_ttl, self.is_tight) = (start.has_ttl, start.is_tight);
+        let reader = std::mem::replace(&mut self.reader, start.reader);
+        start::close(reader, std::mem::replace(&mut self.put_back, start.put_back)).await;
+        Ok(())
     }
 
     async fn go_round(&mut self) -> Result<()> {
@@ -257,7 +279,7 @@ impl Pass {
             if self.depth == Some(0) {
                 self.lap.target += self.reader.ready().await?;
                 self.depth = Some(self.lap.target);
-                self.progress.update(|report| report.total = self.lap.target);
+                self.progress.update(|report| report.total += self.lap.target);
             }
             self.reader.end_round()?;
         } else if has_ticked && self.put_back.as_ref().is_none_or(PutBack::is_idle) {
@@ -287,7 +309,7 @@ impl Pass {
             return Ok(false);
         }
         let has_more = self.has_more();
-        if !self.is_selecting || !(has_more || self.lap.refreshes) {
+        if !self.is_selecting || !(has_more || self.lap.refreshes || self.next.is_some()) {
             self.outbox.close_if_empty();
         }
         if has_more || self.backlog() > 0 {
@@ -308,9 +330,6 @@ impl Pass {
     async fn finish(&mut self) -> Result<()> {
         self.reader.release(self.put_back.is_some()).await?;
         let (queue, progress) = (&self.queue, &self.progress);
-        for path in self.selector.unseen_paths().filter(|_| self.read > 0) {
-            progress.warn(format!("--where names {path}, which no message that was read has"));
-        }
         let Some(put_back) = self.put_back.as_ref().filter(|_| self.in_hand.stayed > 0) else {
             return Ok(());
         };

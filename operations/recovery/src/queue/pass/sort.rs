@@ -11,6 +11,7 @@ use super::lap::Phase;
 use super::reader::Delivery;
 use super::{Pass, put_back};
 use crate::queue::select::Verdict;
+use crate::store::queue::message_of;
 
 impl Pass {
     pub(super) fn receive(&mut self, channel: u16, incoming: Incoming) -> Result<()> {
@@ -47,7 +48,7 @@ impl Pass {
         if delivery.redelivered {
             self.lap.is_urgent |=
                 message.header("x-delivery-count").and_then(Header::as_i64) > Some(1);
-            let is_first = self.handled == 0 && self.lap.taken == 0;
+            let is_first = self.lap.first_round == 1 && self.lap.taken == 0;
             if is_first && self.purpose.removes && self.depth.is_some() {
                 self.lap.refreshes = true;
                 self.progress.warn(format!(
@@ -88,7 +89,11 @@ impl Pass {
         let position = Position::new(&self.origin, self.handled);
         let record = Record::from_body(delivery.body, decoding, message.into(), position);
         let is_judged = self.is_selecting && !is_copy && !self.lap.refreshes;
-        let taken = if is_judged { self.judge(&record, is_readable) } else { None };
+        let taken = match (is_judged, &self.next) {
+            (false, _) => None,
+            (true, None) => self.judge(&record, is_readable),
+            (true, Some(_)) => self.judge(&unparked(&record), is_readable),
+        };
         self.lap.seen += u64::from(!is_copy);
         self.lap.taken_again += u64::from(is_copy);
         let number = self.in_hand.add(delivery.receipt, record, is_copy);
@@ -129,6 +134,12 @@ impl Pass {
         self.is_selecting &= self.selector.limit.is_none_or(|limit| self.matched < limit);
         taken
     }
+}
+
+fn unparked(record: &Record) -> Record {
+    let mut message = message_of(record);
+    faucet_source_rabbitmq::unpark(&mut message);
+    record.clone().with_metadata(message)
 }
 
 /// The message as it first came to the queue, and whether its headers could be read.

@@ -28,6 +28,61 @@ pub struct Start {
     pub has_ttl: bool,
     /// It is known that a few more messages would make it drop its head.
     pub is_tight: bool,
+    /// Its `QUEUE.parked`, if that has messages.
+    pub parked: Option<Queue>,
+}
+
+impl Start {
+    /// How many messages its first lap is to take.
+    pub fn target(&self, limit: Option<u64>) -> u64 {
+        match self.depth {
+            // So says a quorum queue that is slow to answer, too. One round finds out.
+            Some(0) if self.put_back.is_some() => 1,
+            depth => depth.or(limit).unwrap_or(0),
+        }
+    }
+}
+
+/// A queue that is gone through once what was parked from it has been.
+pub struct Next {
+    pub queue: Queue,
+    pub depth: Option<u64>,
+    pub many_stay: bool,
+}
+
+/// What a pipeline has parked is older than the rest, so it is first. It gives the queue to begin with.
+pub async fn first(
+    queue: &Queue,
+    many_stay: bool,
+    limit: Option<u64>,
+    progress: &Progress,
+) -> Result<(Queue, Start, Option<Next>)> {
+    let mut own = start(queue, many_stay, limit, progress).await?;
+    let kind = if own.put_back.is_some() { Kind::Quorum } else { Kind::Classic };
+    let total = own.depth.or(limit).unwrap_or(0);
+    progress.update(|report| {
+        (report.queue, report.kind, report.total) = (queue.name.clone(), kind, total);
+    });
+    let Some(parked) = own.parked.take() else { return Ok((queue.clone(), own, None)) };
+    match start(&parked, many_stay, limit, progress).await {
+        Ok(first) => {
+            progress.update(|report| report.total += first.depth.unwrap_or(0));
+            // Nothing would send their heartbeats meanwhile.
+            close(own.reader, own.put_back).await;
+            Ok((parked, first, Some(Next { queue: queue.clone(), depth: own.depth, many_stay })))
+        }
+        Err(error) => {
+            progress.warn(format!("the messages in {parked} are passed over: {error}"));
+            Ok((queue.clone(), own, None))
+        }
+    }
+}
+
+pub async fn close(reader: Reader, put_back: Option<PutBack>) {
+    if let Some(put_back) = put_back {
+        put_back.close().await;
+    }
+    reader.connection.close().await;
 }
 
 /// `many_stay` unless the command takes every message that it reads, bar mishaps.
@@ -41,12 +96,12 @@ pub async fn start(
     let mut channel = Survey::closed(&mut connection, QUESTIONS);
     lock(&mut channel, queue).await?;
     let kind = survey::kind(&mut channel, queue).await?;
-    progress.update(|report| (report.queue, report.kind) = (queue.name.clone(), kind));
     let is_quorum = kind == Kind::Quorum;
     let mut settings = Settings::ask(&mut channel, &queue.name, is_quorum.then_some(kind)).await?;
+    let mut parked = None;
     if is_quorum {
         settings.add_policy(queue, channel.connection).await?;
-        warn_of_parked(&mut channel, queue, progress).await?;
+        parked = parked_from(&mut channel, queue).await?;
     }
     let counts = survey::depth(&mut channel, queue).await?;
     channel
@@ -79,6 +134,7 @@ pub async fn start(
         depth,
         has_ttl,
         is_tight,
+        parked,
     })
 }
 
@@ -141,22 +197,14 @@ async fn lock(channel: &mut Survey<'_>, queue: &Queue) -> Result<()> {
     }
 }
 
-async fn warn_of_parked(
-    channel: &mut Survey<'_>,
-    queue: &Queue,
-    progress: &Progress,
-) -> Result<()> {
-    let parked = format!("{}.parked", queue.name);
-    if parked.len() > 255 {
-        return Ok(());
+async fn parked_from(channel: &mut Survey<'_>, queue: &Queue) -> Result<Option<Queue>> {
+    let name = format!("{}.parked", queue.name);
+    if name.len() > 255 {
+        return Ok(None);
     }
-    match channel.depth(&parked).await {
-        Err(Failure::Broken(error)) => return Err(error),
-        Ok(Some(depth)) if depth.ready > 0 => progress.warn(format!(
-            "a pipeline has parked {} more of its messages in queue {parked:?}, which this command does not read",
-            depth.ready
-        )),
-        _ => {}
+    match channel.depth(&name).await {
+        Err(Failure::Broken(error)) => Err(error),
+        Ok(Some(depth)) if depth.ready > 0 => Ok(Some(Queue { name, ..queue.clone() })),
+        _ => Ok(None),
     }
-    Ok(())
 }
