@@ -191,7 +191,7 @@ impl TableConfig {
         }
     }
 
-    fn applies_changes(&self) -> bool {
+    pub(crate) fn applies_changes(&self) -> bool {
         self.column_mapping == Some(ColumnMapping::Changes)
     }
 
@@ -236,8 +236,8 @@ pub(crate) struct Mapping {
     pub key: Vec<Path>,
     /// The key's fields. Changes tell them, unless the user has.
     pub key_names: OnceLock<Vec<String>>,
-    /// The schema and table of the first change, as JSON.
-    pub source: OnceLock<[String; 2]>,
+    /// The table whose changes are applied: its schema and name as JSON, joined by a dot.
+    pub source: OnceLock<String>,
     pub version: Option<Path>,
     pub delete_when: Option<Box<dyn Transform>>,
     pub keeps_versions: bool,

@@ -68,6 +68,9 @@ impl TableConfig {
         let mut held = hold(&session).await;
         let opening = &mut held.session;
         opening.refresh().await?;
+        if let Some(source) = opening.followed().await? {
+            mapping.source.get_or_init(|| source);
+        }
         opening.prepare(&fields).await?;
         if dialect.exclusive {
             tokio::spawn(release_when_idle(Arc::downgrade(&session)));

@@ -58,7 +58,5 @@ pub fn declarations(columns: &[&Definition]) -> String {
 }
 
 fn comment(table: &Table, column: &Definition) -> String {
-    let note = serde_json::to_string(&column.note).expect("a note is plain data");
-    let (name, note) = (quote(&column.name), note.replace('\'', "''"));
-    format!("COMMENT ON COLUMN {}.{name} IS '{note}';", table.name)
+    column.note.statement(&table.name, &quote(&column.name))
 }

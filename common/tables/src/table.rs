@@ -41,13 +41,26 @@ pub(crate) struct Note {
     /// The field has only been null so far, so the column's type is a guess.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub untyped: bool,
+    /// In a mirror's table of versions, the source table that the mirror follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<String>,
 }
 
 impl Note {
     const VERSION: u32 = 1;
 
     pub fn new(field: &str, untyped: bool) -> Self {
-        Self { version: Self::VERSION, field: field.to_owned(), untyped }
+        Self { version: Self::VERSION, field: field.to_owned(), untyped, follows: None }
+    }
+
+    pub fn following(source: String) -> Self {
+        Self { follows: Some(source), ..Self::new("lsn", false) }
+    }
+
+    /// The statement that puts it on a column. Both names are in SQL.
+    pub fn statement(&self, table: &str, column: &str) -> String {
+        let note = serde_json::to_string(self).expect("a note is plain data");
+        format!("COMMENT ON COLUMN {table}.{column} IS '{}';", note.replace('\'', "''"))
     }
 
     fn parse(comment: &str) -> Option<Self> {

@@ -4,6 +4,7 @@
 //! also kept in a second table: for a deleted key, and under `changes` for every key.
 
 use crate::rows::OffsetIds;
+use crate::table::Note;
 use crate::{Table, quote, quote_all};
 
 /// The temporary table through which rows are upserted.
@@ -24,6 +25,8 @@ pub struct Rules {
     pub deletes: bool,
     pub are_changes: bool,
     pub keeps_versions: bool,
+    /// The source table of the changes, once that is known.
+    pub follows: Option<String>,
 }
 
 /// The staging table's own columns, which follow the table's in this order.
@@ -121,11 +124,12 @@ impl<'a> Upsert<'a> {
 
     /// A version is kept as text, so that its column's type can still widen.
     pub fn create_versions(&self, versions: &str) -> String {
-        let key = quote_all(&self.key);
+        let (key, note) = (quote_all(&self.key), self.rules.follows.clone().map(Note::following));
         format!(
             "CREATE TABLE {versions} AS SELECT {key}, CAST(NULL AS TEXT) AS {VERSION}, true AS {DELETED}
-            FROM {} LIMIT 0; ALTER TABLE {versions} ADD PRIMARY KEY ({key});",
-            self.table.name
+            FROM {} LIMIT 0; ALTER TABLE {versions} ADD PRIMARY KEY ({key}); {}",
+            self.table.name,
+            note.map(|note| note.statement(versions, VERSION)).unwrap_or_default()
         )
     }
 

@@ -10,6 +10,7 @@ on_both!(
     table_ends_as_its_source_through_replays_in_any_batches,
     older_change_that_comes_late_is_left_out,
     record_that_is_no_change_to_this_table_fails_alone,
+    later_run_follows_the_same_table_whatever_comes_first,
 );
 
 fn change(lsn: u64, op: &str, id: u64, after: Value) -> Value {
@@ -97,5 +98,20 @@ async fn record_that_is_no_change_to_this_table_fails_alone(db: Db) {
         dead.iter().zip(["an output of its own", "(id, tenant)", "not a change", "lacks its row"])
     {
         assert!(letter.contains(cure), "{letter}");
+    }
+}
+
+async fn later_run_follows_the_same_table_whatever_comes_first(db: Db) {
+    let set = |lsn: u64, id: u64| change(lsn, "insert", id, json!({"id": id, "n": lsn}));
+    let mut foreign = [set(2, 1), set(3, 1), change(4, "truncate", 0, Value::Null)];
+    foreign.iter_mut().for_each(|change| change["table"] = "other".into());
+    foreign[0]["key"] = json!({"n": 2});
+    db.sql.run("CREATE TABLE given (id INT PRIMARY KEY, n INT)").await;
+    for table in ["made", "given"] {
+        let settings = json!({"column_mapping": "changes", "table_name": table});
+        db.load(settings.clone(), [set(1, 1)]).await;
+        let run = db.try_load(settings, [&foreign[..], &[set(5, 2)]].concat()).await;
+        assert_eq!(run.assert_success().summary()["dead_lettered"], 3);
+        assert_eq!(db.sql.run(&format!("SELECT * FROM {table} ORDER BY id")).await, ["1|1", "2|5"]);
     }
 }

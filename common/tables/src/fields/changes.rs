@@ -68,10 +68,14 @@ fn names(key: Json<'_>) -> impl Iterator<Item = String> {
     key.members().filter_map(|(name, _)| Some(name.as_str()?.into_owned()))
 }
 
-/// Takes the key from the first change that has one, unless it is known.
+/// Takes the key from the source table's first change that has one, unless it is known.
 pub fn learn_key(records: &[Record], mapping: &Mapping) {
-    let key =
-        |record: &Record| Some(Vec::from_iter(names(Parts::of(record.view().fields().ok()?).key?)));
+    let key = |record: &Record| {
+        let view = record.view();
+        let parts = Parts::of(view.fields().ok()?);
+        let key = parts.key.filter(|_| parts.stamp().is_some())?;
+        ensure_one_source(&parts, mapping).is_ok().then(|| Vec::from_iter(names(key)))
+    };
     if mapping.key_names.get().is_none()
         && let Some(names) =
             records.iter().find_map(|record| key(record).filter(|names| !names.is_empty()))
@@ -176,15 +180,13 @@ impl Fields {
 
 /// The rows of two tables would replace each other.
 fn ensure_one_source(parts: &Parts<'_>, mapping: &Mapping) -> Result<(), RowError> {
-    let own = [parts.schema, parts.table].map(|name| name.unwrap_or(Json::NULL));
-    let first = mapping.source.get_or_init(|| own.map(|name| name.to_string()));
-    if own.iter().zip(first).all(|(own, first)| own.bytes() == first.as_bytes()) {
+    let [schema, table] = [parts.schema, parts.table].map(|name| name.unwrap_or(Json::NULL));
+    let followed = mapping.source.get_or_init(|| format!("{schema}.{table}"));
+    let rest = followed.as_bytes().strip_prefix(schema.bytes());
+    if rest.and_then(|rest| rest.strip_prefix(b".")) == Some(table.bytes()) {
         return Ok(());
     }
     Err(unfit(format!(
-        "it is a change to {}.{}, and this table follows {}; give each table an output of its own, with when",
-        own[0],
-        own[1],
-        first.join(".")
+        "it is a change to {schema}.{table}, and this table follows {followed}; give each table an output of its own, with when, or to follow another drop the table of versions and restart"
     )))
 }

@@ -93,6 +93,7 @@ impl Fields {
             }
         }
         fields.annotate(mapping);
+        fields.rules.follows = mapping.source.get().cloned();
         let goes_back = |pair: &[Record]| {
             let (before, after) = (&pair[0].position, &pair[1].position);
             after.at < before.at || (after.at == before.at && after.written_ms != before.written_ms)

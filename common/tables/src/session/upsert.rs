@@ -44,6 +44,15 @@ impl Session {
         self.connection().describe(&name).await
     }
 
+    /// The source table whose changes an earlier run applied.
+    pub async fn followed(&mut self) -> Result<Option<String>> {
+        if !(self.table.exists && self.config.applies_changes()) {
+            return Ok(None);
+        }
+        let columns = self.describe_versions().await?.columns;
+        Ok(columns.into_iter().find_map(|column| column.note?.follows))
+    }
+
     /// The statements that add these columns. A new table must not inherit an old one's versions.
     pub(super) async fn additions(
         &mut self,
