@@ -14,6 +14,7 @@ on_each_version!(
     standby_takes_over_after_a_kill_and_keeps_the_order,
     marked_rows_stay_and_other_columns_are_metadata,
     table_that_would_lose_or_repeat_rows_is_refused,
+    row_that_shares_its_id_with_a_delivered_one_is_not_lost,
     rows_of_one_key_keep_their_order_into_a_full_queue,
     guide_works_as_it_is_written,
 );
@@ -110,6 +111,20 @@ async fn table_that_would_lose_or_repeat_rows_is_refused(mut origin: Origin<'_>)
     origin.sql.run(&format!("GRANT SELECT ON t TO {}", origin.name)).await;
     run(&origin, json!({})).await.assert_exit(1, "grant this user that right");
     assert_eq!(origin.faucet.ids(OUT), [1]);
+}
+
+async fn row_that_shares_its_id_with_a_delivered_one_is_not_lost(origin: Origin<'_>) {
+    let create = r#"CREATE TABLE t (tenant int, id int, payload text, PRIMARY KEY (tenant, id))
+            PARTITION BY LIST (tenant);
+        CREATE TABLE rest PARTITION OF t DEFAULT;
+        INSERT INTO t VALUES (1, 7, '{"id":1}'), (2, 7, '{"id":2}')"#;
+    origin.sql.run(create).await;
+    let pipeline = origin.to_file("postgres_outbox", json!({"table_name": "t", "mode": "static"}));
+    origin.faucet.write("p.yaml", pipeline.to_string());
+    let run = origin.faucet.exec(&["run", "p.yaml", "--limit", "1"]).await;
+    run.assert_exit(1, "share an \"id\"");
+    assert!(run.stderr.contains(&format!("connected to 127.0.0.1:{}", origin.server.port)));
+    assert!(origin.holds("count(*) = 2 FROM t").await);
 }
 
 async fn rows_of_one_key_keep_their_order_into_a_full_queue(origin: Origin<'_>) {

@@ -209,15 +209,26 @@ impl Reader {
         let ids = self.delivered.iter().flat_map(|rows| self.out.range(rows.clone()));
         let ids = Vec::from_iter(ids.map(|(_, id)| &id[..]));
         let statement = table.settle(ids.iter().copied());
-        let counted =
-            format!("WITH settled AS ({statement} RETURNING 1) SELECT count(*) FROM settled");
+        // No index keeps an id unique across partitions or child tables. If the statement takes a
+        // row that was not delivered, the division fails and undoes it.
+        let counted = format!(
+            "WITH settled AS ({statement} RETURNING 1)
+            SELECT count(*) / (count(*) <= {})::int FROM settled",
+            ids.len()
+        );
+        let OutboxConfig { table_name, id_column, .. } = &self.config;
+        let settled = wire.query_one(&counted).await.map_err(|failure| match &*failure.code {
+            "22012" => Error::fatal(format!(
+                "rows of {table_name} share an {id_column:?}, so settling one would take another with it; give each its own"
+            )),
+            _ => failure.error,
+        })?;
         // Another replica may have settled some, or a trigger may have kept them.
-        if wire.query_one(&counted).await?.number::<usize>(0)? < ids.len() {
+        if settled.number::<usize>(0)? < ids.len() {
             let question = table.any_pending(ids);
             if !wire.query(&question).await?.is_empty() {
                 return Err(Error::fatal(format!(
-                    "delivered rows still wait in {}, and would be sent for ever; remove the trigger that keeps them",
-                    self.config.table_name
+                    "delivered rows still wait in {table_name}, and would be sent for ever; remove the trigger that keeps them"
                 )));
             }
         }

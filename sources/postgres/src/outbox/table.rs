@@ -118,7 +118,8 @@ impl Table {
     }
 
     pub fn settle<'a>(&self, ids: impl IntoIterator<Item = &'a [u8]>) -> String {
-        format!("{} WHERE {} = ANY ({})", self.settle, self.id, array(ids))
+        let Self { settle, id, pending, .. } = self;
+        format!("{settle} WHERE {pending} AND {id} = ANY ({})", array(ids))
     }
 
     /// A query that gives a row if any of these still waits.
