@@ -11,6 +11,8 @@ use crate::db::{QUEUE, Queue};
 on_each_version!(
     changes_follow_new_columns_partitions_and_keys,
     unchanged_large_value_is_never_null,
+    deferrable_key_is_no_key,
+    locked_table_does_not_hold_up_the_others,
     messages_and_the_debezium_envelope_have_their_form,
     rows_of_one_copy_have_ids_of_their_own_that_a_replay_repeats,
     changes_to_one_row_keep_their_order_into_a_full_queue,
@@ -69,6 +71,33 @@ async fn unchanged_large_value_is_never_null(origin: Origin<'_>) {
     assert_eq!(whole["after"], json!({"id": 1, "n": 2, "big": big}));
     assert_eq!(whole["before"], json!({"id": 1, "n": 1, "big": big}));
     assert_eq!((&whole["key"], whole.get("unchanged")), (&json!({"id": 1}), None));
+}
+
+/// A mirror that went by it would lose the row that moves to 2, when the other leaves 2.
+async fn deferrable_key_is_no_key(origin: Origin<'_>) {
+    let create = "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE);
+        ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1), (2)";
+    origin.sql.run(create).await;
+    assert_eq!(ops(&origin.catch_up(json!({})).await), ["snapshot null"; 2]);
+    origin.sql.run("UPDATE t SET id = id + 1").await;
+    assert_eq!(ops(&origin.catch_up(json!({})).await), ["update null"; 2]);
+}
+
+async fn locked_table_does_not_hold_up_the_others(origin: Origin<'_>) {
+    origin
+        .sql
+        .run("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL)")
+        .await;
+    let mut running = origin.faucet.start(origin.capture(json!({"tables": ["t", "u"]})));
+    origin.until_streaming(&mut running).await;
+    // faucet looks at the publication once a second.
+    let _migration =
+        origin.sql.hold("BEGIN; LOCK TABLE u; SELECT FROM pg_sleep(1.2)").await.unwrap();
+    origin.sql.run("INSERT INTO t VALUES (1)").await;
+    running.until("it has come", async || origin.faucet.lines(OUT).len() == 1).await;
+    let run = running.terminate().await;
+    run.assert_exit(0, &format!("connected to 127.0.0.1:{}", origin.server.port));
+    assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
 }
 
 async fn messages_and_the_debezium_envelope_have_their_form(origin: Origin<'_>) {

@@ -1,6 +1,7 @@
 //! The slot and the publication of `postgres_cdc`, and what they may cost the server.
 
 use faucet_testkit::postgres::Postgres;
+use faucet_testkit::sql::SqlClient;
 use faucet_testkit::{Running, Vhost, eventually, free_port, metric};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -11,6 +12,7 @@ use crate::db::{QUEUE, Queue};
 on_each_version!(
     lost_slot_stops_the_run_and_is_not_made_again,
     slot_that_was_moved_stops_the_run,
+    other_reader_of_the_slot_is_not_taken_for_a_replica,
     lost_publication_stops_the_run,
     table_whose_writes_a_publication_would_break_is_refused,
     snapshot_that_is_cut_short_starts_again_and_misses_no_delete,
@@ -73,6 +75,27 @@ async fn slot_that_was_moved_stops_the_run(origin: Origin<'_>) {
     origin.faucet.run(&pipeline).await.assert_exit(1, "something else has read or moved it");
 }
 
+async fn other_reader_of_the_slot_is_not_taken_for_a_replica(origin: Origin<'_>) {
+    origin.sql.run(CREATE).await;
+    let mut pipeline = origin.capture(json!({"mode": "static"}));
+    pipeline["pipeline"]["state"] = json!({"type": "file", "config": {"path": "state"}});
+    origin.faucet.run(&pipeline).await.assert_success();
+    let slot = origin.slot();
+    let flags = format!(
+        "--start --slot={slot} -o proto_version=1 -o publication_names={slot} --file=taken --fsync-interval=1 --status-interval=1"
+    );
+    let mut other = tokio::process::Command::new(origin.server.programs.join("pg_recvlogical"));
+    other.args(flags.split(' ')).args(["--dbname", &origin.url]);
+    let mut other = other.current_dir(origin.faucet.path("")).kill_on_drop(true).spawn().unwrap();
+    let end = origin.sql.run("INSERT INTO t VALUES (1); SELECT pg_current_wal_lsn()").await;
+    let is_taken = format!("confirmed_flush_lsn >= '{}'", end[0]);
+    eventually("it has taken the row", async || origin.slot_is(&is_taken).await).await;
+    let mut running = origin.faucet.start(&pipeline);
+    running.until_logged("standing by").await;
+    other.kill().await.unwrap();
+    running.wait().await.assert_exit(1, "something else has read or moved it");
+}
+
 async fn lost_publication_stops_the_run(origin: Origin<'_>) {
     origin.sql.run(CREATE).await;
     let (running, name) = (origin.streaming().await, origin.slot());
@@ -96,10 +119,12 @@ async fn table_whose_writes_a_publication_would_break_is_refused(origin: Origin<
         CREATE TABLE parted (id int PRIMARY KEY) PARTITION BY HASH (id);
         CREATE TABLE part PARTITION OF parted FOR VALUES WITH (MODULUS 1, REMAINDER 0);
         ALTER TABLE part REPLICA IDENTITY NOTHING;
+        CREATE TABLE indexed (id int NOT NULL UNIQUE) PARTITION BY LIST (id);
+        ALTER TABLE indexed REPLICA IDENTITY USING INDEX indexed_id_key;
         CREATE TABLE t (id int, twice int GENERATED ALWAYS AS (id * 2) STORED); ALTER TABLE t REPLICA IDENTITY FULL;
         CREATE TABLE child () INHERITS (t); INSERT INTO t VALUES (1); INSERT INTO child VALUES (2)";
     origin.sql.run(create).await;
-    for table in ["keyless", "late", "parted"] {
+    for table in ["keyless", "late", "parted", "indexed"] {
         let pipeline = origin.capture(json!({"tables": ["t", table]}));
         origin.faucet.run(&pipeline).await.assert_exit(1, "has no replica identity");
         assert!(
@@ -117,6 +142,9 @@ async fn table_whose_writes_a_publication_would_break_is_refused(origin: Origin<
     let changes = origin.catch_up(json!({})).await;
     assert_eq!([ops(&snapshot), ops(&changes)], [["snapshot null"], ["update null"]]);
     assert_eq!(changes[0]["before"], snapshot[0]["after"]);
+    // Nor is the user told to publish one that is named later.
+    let run = origin.faucet.run(origin.capture(json!({"tables": ["t", "keyless"]}))).await;
+    assert!(!run.assert_exit(1, "has no replica identity").stderr.contains("ADD TABLE"));
 }
 
 async fn snapshot_that_is_cut_short_starts_again_and_misses_no_delete(origin: Origin<'_>) {
@@ -237,22 +265,55 @@ async fn wal_does_not_pile_up_and_the_server_can_stop_while_the_sink_is_blocked(
     );
 }
 
+impl<'a> Origin<'a> {
+    /// faucet connects to whichever of the two is the primary.
+    async fn on_either(primary: &'a Postgres, standby: &Postgres) -> Self {
+        let mut origin = Self::on(primary).await;
+        let hosts = format!(":{},127.0.0.1:{}/", primary.port, standby.port);
+        origin.url = origin.url.replace(&format!(":{}/", primary.port), &hosts)
+            + "?target_session_attrs=primary";
+        origin.sql.run(&format!("{CREATE}; INSERT INTO t VALUES (1)")).await;
+        origin
+    }
+
+    async fn until_synchronised(&self, running: &mut Running, follower: &SqlClient) {
+        let is_synchronised = async || {
+            self.sql.run("SELECT pg_log_standby_snapshot()").await;
+            let question = "SELECT pg_sync_replication_slots(); SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
+            follower.try_run(question).await.is_ok_and(|answer| answer.ends_with(&["1".to_owned()]))
+        };
+        running.until("the standby has the slot", is_synchronised).await;
+    }
+}
+
+#[tokio::test]
+async fn stop_after_a_failover_does_not_move_the_new_servers_slot() {
+    let primary = Postgres::start_newest().await;
+    let standby = primary.start_standby().await;
+    let origin = Origin::on_either(&primary, &standby).await;
+    let mut pipeline = origin.capture(json!({}));
+    pipeline["resilience"]["retry"] = json!({"base_ms": 200_000, "max_ms": 200_000});
+    let (mut running, follower) = (origin.faucet.start(pipeline), standby.client(&origin.name));
+    origin.until_streaming(&mut running).await;
+    origin.until_synchronised(&mut running, &follower).await;
+
+    // faucet reads the old server's WAL to a place that, on the new one, lies past row 3.
+    follower.run("SELECT pg_promote(); INSERT INTO t VALUES (3)").await;
+    origin.sql.run("SELECT pg_switch_wal(); INSERT INTO t VALUES (2)").await;
+    running.until("it has come", async || origin.faucet.lines(OUT).len() == 2).await;
+    primary.crash().await;
+    running.until_logged("trying again").await;
+    running.terminate().await.assert_success();
+    assert_eq!(ops(&origin.catch_up(json!({})).await), ["insert 3"]);
+}
+
 #[tokio::test]
 async fn slot_survives_a_failover() {
     let primary = Postgres::start_newest().await;
     let standby = primary.start_standby().await;
-    let mut origin = Origin::on(&primary).await;
-    let hosts = format!(":{},127.0.0.1:{}/", primary.port, standby.port);
-    origin.url = origin.url.replace(&format!(":{}/", primary.port), &hosts)
-        + "?target_session_attrs=primary";
-    origin.sql.run(&format!("{CREATE}; INSERT INTO t VALUES (1)")).await;
+    let origin = Origin::on_either(&primary, &standby).await;
     let (mut running, follower) = (origin.streaming().await, standby.client(&origin.name));
-    let is_synchronised = async || {
-        origin.sql.run("SELECT pg_log_standby_snapshot()").await;
-        let question = "SELECT pg_sync_replication_slots(); SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
-        follower.try_run(question).await.is_ok_and(|answer| answer.ends_with(&["1".to_owned()]))
-    };
-    running.until("the standby has the slot", is_synchronised).await;
+    origin.until_synchronised(&mut running, &follower).await;
 
     // This row's commit reaches the standby, and not faucet.
     running.signal(Signal::SIGSTOP);

@@ -1,6 +1,6 @@
 //! What the server says of itself, of the tables and of their publication.
 
-use faucet_common_postgres::wire::{Wire, literal};
+use faucet_common_postgres::wire::{TextRow, Wire, literal};
 use faucet_common_tables::{TableName, quote};
 use faucet_core::{Error, Result};
 
@@ -14,8 +14,12 @@ const FAILS_OVER: u32 = 17;
 pub const WAL_END: &str = "(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
     ELSE pg_current_wal_insert_lsn() END - '0/0')";
 
-/// Whether the index `pg_index` is the one by which changes to `pg_class` name their rows.
-const IS_KEY: &str = "indrelid = pg_class.oid
+pub const ANY_STANDBY: &str =
+    "synchronous_standby_names has *, so commits could wait for faucet; name the standbys";
+
+/// Whether the index `pg_index` is the one by which changes to `pg_class` name their rows. One that
+/// is deferrable is not, since two rows may share its value in the midst of a transaction.
+const IS_KEY: &str = "indrelid = pg_class.oid AND indimmediate
     AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END";
 
 pub struct Server {
@@ -25,6 +29,7 @@ pub struct Server {
     /// The id of this connection's process.
     pub process: u32,
     pub wal_end: u64,
+    pub waits_for_any_standby: bool,
     wal_level: String,
 }
 
@@ -32,7 +37,8 @@ impl Server {
     pub async fn ask(wire: &mut Wire) -> Result<Self> {
         let question = format!(
             "SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery(),
-                current_database(), pg_backend_pid(), {WAL_END}, current_setting('wal_level')"
+                current_database(), pg_backend_pid(), {WAL_END}, current_setting('wal_level'),
+                current_setting('synchronous_standby_names') LIKE '%*%'"
         );
         let row = wire.query_one(&question).await?;
         let server = Self {
@@ -42,6 +48,7 @@ impl Server {
             process: row.number(3)?,
             wal_end: row.number(4)?,
             wal_level: row.text(5).to_owned(),
+            waits_for_any_standby: row.flag(6),
         };
         match server.version {
             OLDEST_VERSION.. => Ok(server),
@@ -133,18 +140,22 @@ impl Table {
     /// Fails if publishing its updates would make the application's own `UPDATE` fail.
     pub async fn ensure_identity(&self, wire: &mut Wire, server: &Server) -> Result<()> {
         let (family, is_publishable) = (self.family(), server.is_publishable());
-        // A new partition gets its parent's key, but not its REPLICA IDENTITY FULL.
+        // A new partition gets its parent's primary key, but not its REPLICA IDENTITY.
         let keyless = format!(
             "SELECT pg_class.oid::regclass, relkind FROM pg_class WHERE {family}
             AND (relreplident <> 'f' OR relkind = 'p') AND NOT EXISTS (SELECT FROM pg_index
-                WHERE {IS_KEY} AND relreplident <> 'n' AND indimmediate AND indisvalid)"
+                WHERE {IS_KEY} AND relreplident <> 'n' AND indisvalid
+                    AND (indisprimary OR relkind <> 'p'))"
         );
         if let Some(row) = wire.query(&keyless).await?.first() {
             let name = row.text(0);
-            let other = format!(", or run ALTER TABLE {name} REPLICA IDENTITY FULL");
+            let other = match row.text(1) {
+                "p" => ", and the default REPLICA IDENTITY, as a new partition inherits no other"
+                    .into(),
+                _ => format!(", or run ALTER TABLE {name} REPLICA IDENTITY FULL"),
+            };
             return Err(Error::fatal(format!(
-                "table {name} has no replica identity, so publishing it would make every UPDATE and DELETE on it fail; give it a primary key that is not deferrable{}",
-                if row.text(1) == "p" { "" } else { &other }
+                "table {name} has no replica identity, so publishing it would make every UPDATE and DELETE on it fail; give it a primary key that is not deferrable{other}"
             )));
         }
         let takes_all = server.version >= PUBLISHES_GENERATED;
@@ -244,25 +255,51 @@ impl Publication {
 
     /// Fails if the changes to one of the tables would be skipped.
     pub async fn ensure_covers(wire: &mut Wire, name: &str, tables: &[Table]) -> Result<()> {
-        let question = format!(
-            "SELECT relid FROM pg_publication LEFT JOIN pg_get_publication_tables(pubname::text) ON true
-            WHERE pubname = {}",
+        let members = wire.query(&Self::members(name)).await?;
+        Self::ensure_among(wire, name, tables, &members).await
+    }
+
+    /// The list of its tables waits for a lock on each, which a migration may hold for hours.
+    pub async fn ensure_covers_unless_locked(
+        wire: &mut Wire,
+        name: &str,
+        tables: &[Table],
+    ) -> Result<()> {
+        let question = format!("SET LOCAL lock_timeout = '20ms'; {}", Self::members(name));
+        match wire.query(&question).await {
+            Err(failure) if failure.code == "55P03" => Ok(()),
+            members => Self::ensure_among(wire, name, tables, &members?).await,
+        }
+    }
+
+    fn members(name: &str) -> String {
+        format!(
+            "SELECT relid, pubupdate OR pubdelete FROM pg_publication
+            LEFT JOIN pg_get_publication_tables(pubname::text) ON true WHERE pubname = {}",
             literal(name)
-        );
-        let rows = wire.query(&question).await?;
-        if rows.is_empty() {
-            return Err(lost_publication(name));
+        )
+    }
+
+    async fn ensure_among(
+        wire: &mut Wire,
+        name: &str,
+        tables: &[Table],
+        members: &[TextRow],
+    ) -> Result<()> {
+        let needs_identity = members.first().ok_or_else(|| lost_publication(name))?.flag(1);
+        let is_there = |table: &Table| members.iter().any(|row| row.number(0) == Ok(table.id));
+        let Some(table) = tables.iter().find(|table| !is_there(table)) else { return Ok(()) };
+        // Otherwise the statement below would break the application's own writes.
+        if needs_identity {
+            let server = Server::ask(wire).await?;
+            table.ensure_identity(wire, &server).await?;
         }
-        let is_there = |table: &Table| rows.iter().any(|row| row.number(0) == Ok(table.id));
-        match tables.iter().find(|table| !is_there(table)) {
-            None => Ok(()),
-            Some(table) => Err(Error::fatal(format!(
-                "publication {name:?} lacks table {table}, so its changes are skipped; to get those from now on, with no snapshot, run ALTER PUBLICATION {} ADD TABLE {}{}",
-                quote(name),
-                table.rows(),
-                if table.is_partitioned { ", and set its publish_via_partition_root" } else { "" }
-            ))),
-        }
+        Err(Error::fatal(format!(
+            "publication {name:?} lacks table {table}, so its changes are skipped; to get those from now on, with no snapshot, run ALTER PUBLICATION {} ADD TABLE {}{}",
+            quote(name),
+            table.rows(),
+            if table.is_partitioned { ", and set its publish_via_partition_root" } else { "" }
+        )))
     }
 }
 

@@ -5,12 +5,11 @@ use faucet_common_postgres::wire::Wire;
 use faucet_core::{Checkup, Error, Result};
 
 use super::CdcConfig;
-use super::catalog::{Publication, Server, Table};
+use super::catalog::{ANY_STANDBY, Publication, Server, Table};
 use super::slot::{self, Names, Standing};
 
 const LIMITS: &str = "SELECT current_setting('max_replication_slots')::int - count(*),
-    current_setting('max_slot_wal_keep_size') = '-1',
-    current_setting('synchronous_standby_names') LIKE '%*%' FROM pg_replication_slots";
+    current_setting('max_slot_wal_keep_size') = '-1' FROM pg_replication_slots";
 
 pub async fn examine(config: &CdcConfig, checkup: &mut Checkup) -> Result<()> {
     let names = Names::new(config, &checkup.pipeline);
@@ -72,10 +71,8 @@ pub async fn examine(config: &CdcConfig, checkup: &mut Checkup) -> Result<()> {
     if limits.flag(1) {
         checkup.warn("while faucet is stopped, its slot holds WAL until the disk is full; set max_slot_wal_keep_size");
     }
-    if limits.flag(2) {
-        checkup.warn(
-            "synchronous_standby_names has *, so commits could wait for faucet; name the standbys",
-        );
+    if server.waits_for_any_standby {
+        checkup.warn(ANY_STANDBY);
     }
     wire.hang_up().await;
     Ok(())

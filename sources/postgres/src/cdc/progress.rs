@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use faucet_common_postgres::wire::Wire;
 use faucet_core::record::RecordId;
 use faucet_core::state::State;
 use faucet_core::{Ack, Error, Result, SourceContext};
@@ -40,6 +41,15 @@ pub struct History {
     pub slot: String,
     pub system: String,
     pub timeline: String,
+}
+
+impl History {
+    /// `wire` is a replication connection.
+    pub async fn ask(wire: &mut Wire, names: &Names) -> Result<Self> {
+        let identity = wire.query_one("IDENTIFY_SYSTEM").await?;
+        let (system, timeline) = (identity.text(0).to_owned(), identity.text(1).to_owned());
+        Ok(Self { slot: names.slot.clone(), system, timeline })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +89,11 @@ impl Progress {
         self.history.is_some()
     }
 
+    /// After a failover or a restore, the same LSN may hold other changes.
+    pub fn is_in(&self, history: &History) -> bool {
+        self.history.as_ref() == Some(history)
+    }
+
     /// Chooses where to go on, given the slot's place. Returns whether that is where reading stopped.
     /// `was_shared` says that another replica is known to have read from the slot meanwhile.
     pub async fn resume(
@@ -98,9 +113,7 @@ impl Progress {
                 lsn_text(self.read.lsn)
             )));
         }
-        // After a failover or a restore, the same LSN may hold other changes.
-        if self.history.as_ref() == Some(&history) && (confirmed..=wal_end).contains(&self.read.lsn)
-        {
+        if self.is_in(&history) && (confirmed..=wal_end).contains(&self.read.lsn) {
             return Ok(true);
         }
         self.history = Some(history);

@@ -11,7 +11,7 @@ use metrics::Gauge;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::catalog::{Publication, Server, Table};
+use super::catalog::{ANY_STANDBY, Publication, Server, Table};
 use super::decoder::Gathered;
 use super::progress::{History, Progress};
 use super::slot::{self, Names, Slot, Standing, lsn_text};
@@ -41,7 +41,7 @@ pub struct Reader {
     unconfirmed: Option<Snapshot>,
     /// It has had the slot, which is then its to move when it closes.
     has_led: bool,
-    /// Another process has had the slot since this one did.
+    /// Another replica has had the slot since this one did.
     was_shared: bool,
     retained: Gauge,
 }
@@ -148,6 +148,9 @@ impl Reader {
         {
             tracing::warn!("{}: {}", self.name(), slot::unnoted(&self.names));
         }
+        if session.server.waits_for_any_standby {
+            tracing::warn!("{}: {ANY_STANDBY}", self.name());
+        }
         self.presence.up();
 
         let (control, names, retained) =
@@ -168,15 +171,19 @@ impl Reader {
     /// Waits until no other replica reads the slot.
     async fn take_turn(&mut self, wire: &mut Wire, tables: &[Table]) -> Result<Standing> {
         let Names { slot, publication, .. } = &self.names;
+        let mut stands_by = false;
         loop {
-            if endpoint::try_lock(wire, &format!("faucet slot {slot}")).await? {
+            let has_lock = endpoint::try_lock(wire, &format!("faucet slot {slot}")).await?;
+            // A reader that does not hold the lock is no replica, and what it takes is lost.
+            self.was_shared |= !has_lock;
+            if has_lock {
                 let standing =
                     Standing::find(wire, &self.names, self.progress.knows_slot()).await?;
                 if standing.any_slot().is_none_or(|slot| slot.reader.is_none()) {
                     return Ok(standing);
                 }
             }
-            if !std::mem::replace(&mut self.was_shared, true) {
+            if !std::mem::replace(&mut stands_by, true) {
                 // Another pipeline of the same name is no replica, and would be waited for in vain.
                 if Publication::find(wire, publication).await?.is_some() {
                     Publication::ensure_covers(wire, publication, tables).await?;
@@ -228,8 +235,7 @@ impl Reader {
             }
         }
         Publication::ensure_covers(control, &names.publication, tables).await?;
-        let identity = wire.query_one("IDENTIFY_SYSTEM").await?;
-        let (system, timeline) = (identity.text(0).to_owned(), identity.text(1).to_owned());
+        let history = History::ask(wire, names).await?;
         let confirmed = match standing.any_slot() {
             Some(slot) => slot.confirmed,
             None => {
@@ -241,10 +247,10 @@ impl Reader {
                 Slot::create(wire, slot, takes_snapshot, server).await?
             }
         };
-        let history = History { slot: names.slot.clone(), system, timeline };
         let wal_end = Server::ask(control).await?.wal_end;
         if !self.progress.resume(history, confirmed, wal_end, self.was_shared).await? {
             self.gathered.clear();
+            self.unconfirmed = None;
         }
         if standing.pending.is_some() && !takes_snapshot {
             Slot::promote(wire, &self.names, server).await?;
@@ -308,13 +314,13 @@ impl Reader {
         if !self.has_led {
             return Ok(());
         }
-        let purpose = if promotes { Purpose::Replication } else { Purpose::Queries };
-        let (mut wire, _) = super::connect(&self.config.endpoint.address()?, purpose).await?;
-        if promotes {
-            let server = Server::ask(&mut wire).await?;
-            if Slot::find(&mut wire, &self.names.pending).await?.is_some() {
-                self.confirm_snapshot(&mut wire, &server).await?;
-            }
+        let Session { mut wire, server, .. } = Session::open(&self.config).await?;
+        if !self.progress.is_in(&History::ask(&mut wire, &self.names).await?) {
+            wire.hang_up().await;
+            return Err(Error::connection("another server has taken over from the one it read"));
+        }
+        if promotes && Slot::find(&mut wire, &self.names.pending).await?.is_some() {
+            self.confirm_snapshot(&mut wire, &server).await?;
         }
         let (process, since) =
             (own.as_ref().map(|own| own.server.process), tokio::time::Instant::now());
@@ -360,7 +366,7 @@ async fn watch(
             let wire = &mut *control.lock().await;
             let standing = Standing::find(wire, names, true).await?;
             retained.set(standing.any_slot().map_or(0, |slot| slot.retained_bytes) as f64);
-            Publication::ensure_covers(wire, &names.publication, tables).await?;
+            Publication::ensure_covers_unless_locked(wire, &names.publication, tables).await?;
         }
         sleep(WATCH_INTERVAL).await;
     }
