@@ -45,7 +45,8 @@ fn every_commented_setting_is_valid_and_brings_no_warning() {
     for (source, sink) in sources.chain(sinks).chain([("rabbitmq", "rabbitmq")]) {
         let file = manual::starter(&registry, source, sink).unwrap();
         let (known, variants) = (warnings(&registry, &file), variants(&file));
-        assert!(variants.len() > 5, "{file}");
+        // The source `postgres` has none of its own, so its file has only the usual five.
+        assert!(variants.len() >= 5, "{file}");
         for (line, text) in variants {
             let setting = line.trim_start().split(" # ").next().unwrap().trim_end();
             assert!(!setting.ends_with(':'), "{source} to {sink}: {line}");
