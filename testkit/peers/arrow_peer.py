@@ -5,6 +5,7 @@ create|empty|download|upload PORT KEY SECRET BUCKET
 rows GLOB       prints the rows of the matching files, in the order of their names, as JSON Lines
 types GLOB      prints each file's column types as a JSON object
 write FILE      writes two rows with a column of each usual type
+int96 FILE      writes a row with times as Spark stores them
 """
 
 import datetime
@@ -86,6 +87,12 @@ def write(name):
     pq.write_table(pa.table(arrays), name, row_group_size=1)
 
 
+def write_int96(name):
+    last, first = datetime.datetime(9999, 12, 31, 23, 59, 59, 999999), datetime.datetime(1, 1, 1)
+    table = pa.table({"id": [1], "until": [last], "past": [{"n": 2, "times": [first]}]})
+    pq.write_table(table, name, use_deprecated_int96_timestamps=True)
+
+
 def main(command, *arguments):
     if command == "rows":
         for file in files(*arguments):
@@ -98,6 +105,8 @@ def main(command, *arguments):
             )
     elif command == "write":
         write(*arguments)
+    elif command == "int96":
+        write_int96(*arguments)
     else:
         transfer(command, *arguments)
 

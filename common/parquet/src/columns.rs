@@ -29,6 +29,9 @@ struct StoredColumn {
     type_name: String,
 }
 
+/// Gives what [`Columns::agree`] would be given now, if that can be had.
+pub type Lookup<'a> = &'a dyn Fn() -> Option<Vec<u8>>;
+
 #[derive(Default)]
 pub struct Columns {
     list: Vec<Column>,
@@ -52,6 +55,8 @@ struct Column {
     /// The column that last came after this one, and so most likely will again.
     next: usize,
     last_row: u64,
+    /// A row has a value in it.
+    is_filled: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -71,8 +76,14 @@ impl Columns {
     }
 
     /// Appends a record's cells. A record that does not fit changes no column and appends nothing.
+    /// `stored` is asked at a column's first value, since another writer may have given it a type.
     #[inline]
-    pub fn split(&mut self, record: Json<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+    pub fn split(
+        &mut self,
+        record: Json<'_>,
+        out: &mut Vec<u8>,
+        stored: Option<Lookup<'_>>,
+    ) -> Result<(), RowError> {
         let (start, known) = (out.len(), self.list.len());
         self.rows += 1;
         let split = match record.kind() {
@@ -82,6 +93,14 @@ impl Columns {
         match split {
             Ok(has_news) => {
                 cells::end_row(out);
+                if let Some(stored) =
+                    stored.filter(|_| has_news && self.opens_column(&out[start..]))
+                {
+                    out.truncate(start);
+                    self.forget(known);
+                    self.adopt(stored());
+                    return self.split(record, out, None);
+                }
                 if has_news {
                     self.learn(&out[start..]);
                 }
@@ -89,10 +108,31 @@ impl Columns {
             }
             Err(problem) => {
                 out.truncate(start);
-                for column in self.list.drain(known..) {
-                    self.by_name.remove(&column.name);
-                }
+                self.forget(known);
                 Err(RowError::new(ErrorKind::Encode, problem))
+            }
+        }
+    }
+
+    fn forget(&mut self, from: usize) {
+        for column in self.list.drain(from..) {
+            self.by_name.remove(&column.name);
+        }
+    }
+
+    /// Whether the row holds the first value of a column.
+    fn opens_column(&self, mut row: &[u8]) -> bool {
+        std::iter::from_fn(|| cells::take(&mut row)).any(|(index, _)| !self.list[index].is_used())
+    }
+
+    /// Takes on the stored types of the columns that no row here has filled. What cannot be read
+    /// is left for [`Self::agree`] to report.
+    fn adopt(&mut self, stored: Option<Vec<u8>>) {
+        let Some(all) = stored.and_then(|text| Stored::parse(&text).ok()) else { return };
+        for StoredColumn { name, type_name } in all.columns {
+            let index = self.named(&name);
+            if !self.list[index].is_used() {
+                self.list[index].set_type(type_name, State::Stored);
             }
         }
     }
@@ -155,6 +195,7 @@ impl Columns {
             state: State::Open(Shape::new(self.timestamps.iter().any(is_it))),
             next: 0,
             last_row: 0,
+            is_filled: false,
         });
         self.list.len() - 1
     }
@@ -162,6 +203,7 @@ impl Columns {
     fn learn(&mut self, mut row: &[u8]) {
         while let Some((index, value)) = cells::take(&mut row) {
             let column = &mut self.list[index];
+            column.is_filled = true;
             if let State::Open(shape) = &mut column.state {
                 shape.add(value);
             } else if let Some(wider) = column.widened_by(value) {
@@ -184,6 +226,10 @@ impl Columns {
 
     /// Makes text of the columns that have only held NULL, for a file that no other will follow.
     pub fn end_input(&mut self) {
+        // DuckDB refuses a file with no column.
+        if self.list.is_empty() {
+            self.named("data");
+        }
         self.end_group();
         let untyped = self.list.iter_mut().filter(|column| matches!(column.state, State::Open(_)));
         untyped.for_each(|column| column.set_type(TEXT.into(), State::Chosen));
@@ -197,20 +243,11 @@ impl Columns {
     /// Takes on the types that `stored` holds, and gives what should be stored in its place if
     /// there are more. Call [`Self::mark_stored`] once that has worked.
     pub fn agree(&mut self, stored: Option<&[u8]>) -> io::Result<Option<Vec<u8>>> {
-        let mut all: Stored = match stored {
-            Some(text) => serde_json::from_slice(text)
-                .map_err(|error| invalid(format!("it is damaged ({error}); mend or delete it")))?,
+        let mut all = match stored {
+            Some(text) => Stored::parse(text)?,
             None => Stored { v: VERSION, columns: Vec::new() },
         };
-        if all.v != VERSION {
-            return Err(invalid(format!("it is of version {}; upgrade faucet", all.v)));
-        }
         for StoredColumn { name, type_name } in &all.columns {
-            if !pack::is_supported(&ColumnType::parse(type_name)) {
-                return Err(invalid(format!(
-                    "faucet cannot write {type_name}, the type of {name:?}"
-                )));
-            }
             let index = self.named(name);
             self.list[index].set_type(type_name.clone(), State::Stored);
         }
@@ -241,7 +278,30 @@ impl Columns {
     }
 }
 
+impl Stored {
+    fn parse(text: &[u8]) -> io::Result<Self> {
+        let all: Self = serde_json::from_slice(text)
+            .map_err(|error| invalid(format!("it is damaged ({error}); mend or delete it")))?;
+        if all.v != VERSION {
+            return Err(invalid(format!("it is of version {}; upgrade faucet", all.v)));
+        }
+        for StoredColumn { name, type_name } in &all.columns {
+            if !pack::is_supported(&ColumnType::parse(type_name)) {
+                return Err(invalid(format!(
+                    "faucet cannot write {type_name}, the type of {name:?}"
+                )));
+            }
+        }
+        Ok(all)
+    }
+}
+
 impl Column {
+    /// Whether a row relies on its type, or will.
+    fn is_used(&self) -> bool {
+        !self.type_name.is_empty() || self.is_filled
+    }
+
     fn has_values(&self) -> bool {
         !matches!(self.state, State::Open(shape) if shape.column_type(&DIALECT).is_none())
     }

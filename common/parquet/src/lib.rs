@@ -12,6 +12,6 @@ mod read;
 #[cfg(test)]
 mod tests;
 
-pub use columns::Columns;
+pub use columns::{Columns, Lookup};
 pub use pack::Packer;
 pub use read::JsonLines;

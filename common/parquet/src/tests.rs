@@ -13,8 +13,9 @@ fn through(columns: &mut Columns, groups: &[&[&str]]) -> (Vec<String>, Vec<Strin
     let (mut packed, mut failed) = (Vec::new(), Vec::new());
     for group in groups {
         let mut cells = Vec::new();
-        let split =
-            |row: &&str| columns.split(Json::parse(row.as_bytes()).unwrap(), &mut cells).err();
+        let split = |row: &&str| {
+            columns.split(Json::parse(row.as_bytes()).unwrap(), &mut cells, None).err()
+        };
         failed.extend(group.iter().filter_map(split).map(|error| error.message));
         columns.end_group();
         packed.push(columns.packer(Compression::Zstd).unwrap().pack(&cells));

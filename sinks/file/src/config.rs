@@ -10,6 +10,7 @@ use faucet_core::{Check, Error, Result, Seconds, Upstream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::archive::unknown_mark;
 use crate::names::{Names, PART, STDOUT, is_stream};
 
 pub const EXISTS: &str = "it exists, and if_exists is error; move it away, or change if_exists";
@@ -206,12 +207,15 @@ impl FileSinkConfig {
         if self.time_field.is_some() && self.template().is_ok_and(|path| !path.has_time()) {
             check.error("time_field", "it gives {date} and {hour}, and path has neither");
         }
+        if let Some(mark) = unknown_mark(&self.path) {
+            check.warn("path", format!("{mark} is kept as it is; only {{date}}, {{hour}}, {{part}} and {{{{ field }}}} are filled in"));
+        }
         match is_stream(path) {
             true if format == Format::Parquet => {
                 check.error("path", "Parquet is read from its end, so it needs a file; name one")
             }
             true => self.check_stream(check),
-            false if self.is_archive() => self.check_archive(upstream, check),
+            false if self.is_archive() => self.check_archive(format, upstream, check),
             false => self.check_file(format, upstream, check),
         }
         self.check_loop(upstream, check);
@@ -291,6 +295,11 @@ impl FileSinkConfig {
                 "this run appends, which is safe only in UTF-8 or a single-byte encoding",
             );
         }
+        self.check_cell_order(format, check);
+    }
+
+    /// For a run that adds to what earlier runs wrote.
+    pub(crate) fn check_cell_order(&self, format: Format, check: &mut Check) {
         if format.is_table() && !self.csv.has_headers && self.csv.columns.is_none() {
             check.error("csv.has_headers", "this run appends, and with no header the next could order the cells differently; set csv.columns");
         }

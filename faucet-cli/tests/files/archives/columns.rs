@@ -1,13 +1,14 @@
 //! Parquet's columns and their types.
 
-use faucet_testkit::assert_ids;
+use faucet_testkit::{assert_ids, free_port, json_lines};
 use serde_json::json;
 
-use super::{Rig, on_disk_and_in_s3, pipeline};
+use super::{Rig, on_disk_and_in_s3, pipeline, until_delivered, with_metrics};
 use crate::with_dlq;
 
 on_disk_and_in_s3!(
     types_hold_across_files_and_runs,
+    running_replica_keeps_to_a_column_that_another_has_added,
     single_file_keeps_its_name_and_gains_late_columns
 );
 
@@ -76,4 +77,26 @@ async fn single_file_keeps_its_name_and_gains_late_columns(rig: Rig) {
     assert_eq!(rig.duckdb(totals).await, ["20100.5|20000000|0|1"]);
     let groups = "SELECT count(DISTINCT row_group_id) > 1 FROM parquet_metadata('o.parquet')";
     assert_eq!(rig.duckdb(groups).await, ["true"]);
+}
+
+async fn running_replica_keeps_to_a_column_that_another_has_added(rig: Rig) {
+    let (port, sink) = (free_port(), rig.file("o.parquet", json!({"max_records_per_file": 1})));
+    let replica = with_dlq(pipeline(crate::file("-"), sink.clone()), "dead.jsonl");
+    let mut run = rig.faucet.start(with_metrics(replica, port));
+    run.feed(json_lines([r#"{"id":1,"n":null}"#])).await;
+    until_delivered(&mut run, port, 1).await;
+    rig.faucet.run(pipeline(rig.input([r#"{"id":2,"n":7,"m":7}"#]), sink)).await.assert_success();
+    run.feed(json_lines([r#"{"id":3,"n":"x"}"#, r#"{"id":4,"m":0.5}"#, r#"{"id":5,"n":8}"#])).await;
+    run.wait().await.assert_success();
+
+    assert_ids(&rig.faucet.ids("dead.jsonl"), [3, 4]);
+    assert_ids(&rig.ids("o-*.parquet").await, [1, 2, 5]);
+}
+
+#[tokio::test]
+async fn file_with_no_rows_can_be_queried() {
+    let rig = Rig::on_disk();
+    rig.faucet.write("in.jsonl", "");
+    rig.faucet.run(crate::copy("in.jsonl", "o.parquet")).await.assert_success();
+    assert_eq!(rig.duckdb("SELECT count(*) FROM 'o.parquet'").await, ["0"]);
 }

@@ -170,6 +170,7 @@ async fn settings_that_cannot_work_are_refused() {
         (json!({"path": "o.jsonl", "time_field": "at"}), "path has neither"),
         (json!({"path": "o.jsonl", "s3": {}}), "starts with s3://"),
         (json!({"path": "s3://{{ a }}/o.jsonl"}), "the bucket's name"),
+        (json!({"path": "{date}/o.csv", "csv": {"has_headers": false}}), "set csv.columns"),
         (json!({"path": "o.parquet.gz"}), "compressed inside"),
         (json!({"path": "-", "format": "parquet"}), "needs a file"),
         (json!({"path": "o.jsonl", "max_seconds_per_file": 0}), "more than 0"),

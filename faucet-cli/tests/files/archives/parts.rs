@@ -16,20 +16,34 @@ on_disk_and_in_s3!(
 );
 
 async fn values_stay_in_their_folder_or_fail_their_row(rig: Rig) {
-    let values =
-        ["eu", "..", "../../up", "/", "a b\0\n%", "_é", "", &"x".repeat(256), &"/".repeat(100)];
+    let values = [
+        "eu",
+        "..",
+        "../../up",
+        "/",
+        "a b\0\n%",
+        "_é",
+        "",
+        &"x".repeat(256),
+        &"/".repeat(100),
+        " ..",
+        "\u{a0}.",
+    ];
     let row = |(value, id)| json!({"id": id, "k": value, "at": "2026-03-02T00:30:00+01:00"});
     let input =
-        rig.input(values.iter().zip(1..).map(row).chain([json!({"id": 10, "k": "no time"})]));
+        rig.input(values.iter().zip(1..).map(row).chain([json!({"id": 12, "k": "no time"})]));
     let sink = rig.file("out/{{ k }}/{date}/{hour}.parquet", json!({"time_field": "at"}));
     rig.faucet.run(with_dlq(pipeline(input, sink), "dead.jsonl")).await.assert_success();
 
-    assert_ids(&rig.faucet.ids("dead.jsonl"), 7..=10);
-    assert_ids(&rig.ids("out/*/2026-03-01/23-*.parquet").await, [3, 2, 4, 6, 5, 1]);
+    assert_ids(&rig.faucet.ids("dead.jsonl"), [7, 8, 9, 12]);
+    assert_ids(&rig.ids("out/*/2026-03-01/23-*.parquet").await, [10, 3, 2, 4, 6, 11, 5, 1]);
     let folder =
         |file: std::path::PathBuf| file.ancestors().nth(2).unwrap().file_name().unwrap().to_owned();
     let folders = Vec::from_iter(rig.files("**/*.parquet").into_iter().map(folder));
-    assert_eq!(folders, ["%2E.", "%2E.%2F..%2Fup", "%2F", "%5Fé", "a b%00%0A%25", "eu"]);
+    assert_eq!(
+        folders,
+        ["%20..", "%2E.", "%2E.%2F..%2Fup", "%2F", "%5Fé", "%C2%A0.", "a b%00%0A%25", "eu"]
+    );
 }
 
 async fn many_values_cost_bounded_memory_and_descriptors(rig: Rig) {
@@ -155,5 +169,29 @@ async fn finished_file_is_as_small_as_the_commands_make_it_at_any_rate() {
                 assert!(run("-dc", file) == rig.faucet.read("in.jsonl").as_bytes());
             }
         }
+    }
+}
+
+#[tokio::test]
+async fn time_of_digits_alone_is_a_count_or_a_date_as_text_too() {
+    let rig = Rig::on_disk();
+    let times = ["1772323200", "1772323200000.5", "20260301", "20260301001500"];
+    let times = times.iter().flat_map(|time| [time.to_string(), format!("\"{time}\"")]);
+    let input = rig.input(times.zip(1..).map(|(at, id)| format!(r#"{{"id":{id},"at":{at}}}"#)));
+    let sink = rig.file("{date}/{hour}.jsonl", json!({"time_field": "at"}));
+    rig.faucet.run(pipeline(input, sink)).await.assert_success();
+    assert_ids(&rig.ids("2026-03-01/00-*.jsonl").await, 1..=8);
+}
+
+#[tokio::test]
+async fn word_in_braces_that_stands_for_nothing_gets_a_warning() {
+    let faucet = crate::faucet();
+    for (path, is_warned) in
+        [("{date}/{year}.jsonl", true), ("{date}/{{year}}-{part}.jsonl", false)]
+    {
+        faucet.write("pipeline.yaml", crate::copy("-", path).to_string());
+        let checked = faucet.exec(&["validate"]).await;
+        let text = format!("{}{}", checked.assert_success().stdout, checked.stderr);
+        assert_eq!(text.contains("{year} is kept as it is"), is_warned, "{text}");
     }
 }

@@ -75,11 +75,22 @@ async fn ingest_and_preview_reach_s3_by_the_usual_variables() {
         faucet.env("AWS_ACCESS_KEY_ID", ACCESS_KEY).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
     faucet.write("in.jsonl", faucet_testkit::json_lines(rows(1..=3)));
     let object = bucket.path("a b/o.parquet");
-    faucet
-        .exec(&["ingest", "--source-uri", "file://in.jsonl", "--dest-uri", &object])
-        .await
-        .assert_success();
+    let ingest =
+        faucet.exec(&["ingest", "--source-uri", "file://in.jsonl", "--dest-uri", &object]).await;
+    let log = &ingest.assert_success().stderr;
+    assert!(log.contains(&format!("127.0.0.1:{}", bucket.port)), "{log}");
     assert_ids(&rig.ids("a b/o.parquet").await, 1..=3);
     faucet.write("pipeline.yaml", crate::copy(&object, "out.jsonl").to_string());
     assert!(faucet.exec(&["preview"]).await.assert_success().stdout.contains("row 3"));
+}
+
+#[tokio::test]
+async fn times_that_spark_stores_keep_their_year() {
+    let rig = Rig::on_disk();
+    rig.pyarrow("int96", "spark.parquet").await;
+    rig.faucet.run(crate::copy("spark.parquet", "o.jsonl")).await.assert_success();
+    assert_eq!(
+        rig.faucet.read("o.jsonl").trim_end(),
+        r#"{"id":1,"until":"9999-12-31T23:59:59.999999","past":{"n":2,"times":["0001-01-01T00:00:00"]}}"#
+    );
 }

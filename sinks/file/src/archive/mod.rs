@@ -26,6 +26,7 @@ use hashlink::LinkedHashMap;
 use jiff::Timestamp;
 use layout::{Layout, Text};
 use part::{CHUNK_BYTES, Chunk, Part};
+pub use path::unknown_mark;
 use path::{Ids, PathTemplate};
 use rules::Bounds;
 pub use rules::QUEUE_ROWS;

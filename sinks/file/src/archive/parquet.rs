@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use faucet_common_files::Compression;
 use faucet_common_objects::Store;
-use faucet_common_parquet::Columns;
+use faucet_common_parquet::{Columns, Lookup};
 use faucet_core::{Record, RowError, Upstream, cause};
 
 use super::layout::{Layout, Packed, Packer};
@@ -48,9 +48,22 @@ impl Parquet {
     }
 }
 
+/// An error shows when the part is completed, which reads the file again.
+fn read(store: &dyn Store, name: &str) -> Option<Vec<u8>> {
+    let mut text = None;
+    let mut keep = |stored: Option<&[u8]>| {
+        text = stored.map(<[u8]>::to_vec);
+        Ok(None)
+    };
+    store.update(name, &mut keep).ok()?;
+    text
+}
+
 impl Layout for Parquet {
     fn encode(&mut self, record: &Record, _: bool, out: &mut Vec<u8>) -> Result<(), RowError> {
-        self.columns.split(record.view().fields()?, out)
+        let stored = self.shared.as_ref().map(|(store, name)| move || read(&**store, name));
+        let stored = stored.as_ref().map(|stored| stored as Lookup<'_>);
+        self.columns.split(record.view().fields()?, out, stored)
     }
 
     fn end_group(&mut self) {

@@ -37,6 +37,18 @@ enum Piece {
     Id,
 }
 
+/// The first word in single braces that stands for nothing, such as `{year}`.
+pub fn unknown_mark(path: &str) -> Option<&str> {
+    path.match_indices('{').find_map(|(start, _)| {
+        let mark = &path[start..=start + path[start..].find('}')?];
+        let word = &mark[1..mark.len() - 1];
+        let is_word =
+            !word.is_empty() && word.chars().all(|own| own.is_alphanumeric() || own == '_');
+        (is_word && !path[..start].ends_with('{') && ![DATE, HOUR, PART].contains(&mark))
+            .then_some(mark)
+    })
+}
+
 pub fn is_template(path: &str) -> bool {
     [DATE, HOUR, "{{"].iter().any(|mark| path.contains(mark))
 }
@@ -190,15 +202,18 @@ fn unroutable(message: String) -> RowError {
 }
 
 /// Percent-encodes as Hive does, which query engines undo. They pass over a name that starts with
-/// a dot or an underscore.
+/// a dot or an underscore, and MinIO refuses one that is `..` but for its spaces.
 fn escape(value: &str, out: &mut String) {
     for (at, own) in value.char_indices() {
         let is_special = matches!(
             own,
             '"' | '#' | '%' | '\'' | '*' | '/' | ':' | '=' | '?' | '\\' | '{' | '[' | ']' | '^'
         );
-        if is_special || own.is_ascii_control() || (at == 0 && matches!(own, '.' | '_')) {
-            write!(out, "%{:02X}", own as u32).expect("memory takes any write");
+        let is_bad_start = at == 0 && (matches!(own, '.' | '_') || own.is_whitespace());
+        if is_special || own.is_ascii_control() || is_bad_start {
+            for byte in own.encode_utf8(&mut [0; 4]).bytes() {
+                write!(out, "%{byte:02X}").expect("memory takes any write");
+            }
         } else {
             out.push(own);
         }
@@ -210,13 +225,24 @@ fn time_at(field: &Path, view: &View<'_>) -> Result<Timestamp, RowError> {
     let text = field.find(view)?.ok_or_else(|| unfit("missing"))?.into_json();
     let value = Json::trusted(&text);
     let time = match value.kind() {
-        Kind::String => value.as_str().and_then(|text| iso_8601(&text)),
-        Kind::Number => value.scalar_text().and_then(|text| counted(text.parse().ok()?)),
+        Kind::String | Kind::Number => value.scalar_text().and_then(|text| time_of(&text)),
         other => return Err(unfit(other.described())),
     };
     time.ok_or_else(|| {
         unfit("neither an ISO 8601 time nor a count from 1970; cast it to a timestamp")
     })
+}
+
+/// A number means the same as text, since a CSV file has only text. One that starts with a century
+/// and has a date's length is no count: `20260301` would be in 1970, and `20260301091500` in 2612.
+fn time_of(text: &str) -> Option<Timestamp> {
+    let Ok(count) = text.parse() else { return iso_8601(text) };
+    let may_be_date = matches!(text.get(..2), Some("19" | "20")) && !text.contains('.');
+    match text.len() {
+        4 | 6 | 8 if may_be_date => iso_8601(text),
+        14 if may_be_date => iso_8601(&format!("{}T{}", &text[..8], &text[8..])),
+        _ => counted(count),
+    }
 }
 
 /// A time with no offset is taken to be in UTC.
@@ -300,7 +326,7 @@ mod tests {
         ] {
             assert_eq!(hour(time).unwrap(), "2026-03-01/23-ID", "{time}");
         }
-        for time in ["null", "\"soon\"", "1e30"] {
+        for time in ["null", "\"soon\"", "1e30", "202603", "\"2026\""] {
             assert!(hour(time).unwrap_err().contains("time_field"), "{time}");
         }
     }

@@ -107,7 +107,7 @@ impl FileSinkConfig {
         }
     }
 
-    pub(crate) fn check_archive(&self, upstream: &Upstream, check: &mut Check) {
+    pub(crate) fn check_archive(&self, format: Format, upstream: &Upstream, check: &mut Check) {
         if upstream.is_dlq {
             return check.error("path", "a DLQ is one file on disk, or numbered parts, so that it can be replayed; it takes no template, s3:// or max_seconds_per_file");
         }
@@ -119,6 +119,9 @@ impl FileSinkConfig {
         }
         if let Some(age) = self.max_seconds_per_file {
             check.positive("max_seconds_per_file", age);
+        }
+        if !self.is_single_file(upstream) {
+            self.check_cell_order(format, check);
         }
         let may_replace = self.if_exists.is_some_and(|choice| choice != IfExists::Append);
         if may_replace && !upstream.is_late() && !self.is_single_file(upstream) {
