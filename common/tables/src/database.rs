@@ -23,7 +23,7 @@ pub struct Dialect {
     /// Appends the text form of binary data.
     pub write_bytes: fn(&[u8], &mut Vec<u8>),
     /// A connection locks everyone else out, so it is given up while there is nothing to write,
-    /// and the sinks of one process take turns.
+    /// and the sinks of one file take turns.
     pub exclusive: bool,
 }
 
@@ -31,6 +31,11 @@ pub struct Dialect {
 pub trait Database: Send + Sync + 'static {
     /// A connection that breaks while idle takes `link` down.
     async fn connect(&self, link: &Link) -> Result<Box<dyn Connection>>;
+
+    /// For an exclusive database, its file, in the spelling that every sink gives it.
+    fn file(&self) -> Option<std::path::PathBuf> {
+        None
+    }
 }
 
 #[async_trait]

@@ -22,6 +22,7 @@ mod table;
 mod tests;
 mod time;
 mod transaction_size;
+mod turn;
 mod upsert;
 
 /// The rules for types and values, for a format that has columns and is no database.

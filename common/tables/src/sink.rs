@@ -8,7 +8,7 @@ use faucet_core::{
     Checkup, Ending, Monitor, Pace, Receipt, Record, Result, Sink, SinkContext, Upstream,
     async_trait, blocking,
 };
-use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
 use crate::config::Mapping;
@@ -16,7 +16,7 @@ use crate::fields::Fields;
 use crate::layout::Layout;
 use crate::rows::Rows;
 use crate::session::Session;
-use crate::{Database, Dialect, Table, TableConfig};
+use crate::{Database, Dialect, Table, TableConfig, turn};
 
 /// How long an exclusive connection is kept with nothing to write.
 const IDLE: Duration = Duration::from_secs(1);
@@ -44,13 +44,15 @@ struct Encoder {
 /// A session, and for an exclusive database the turn that keeps other sinks' transactions out.
 struct Held {
     session: OwnedMutexGuard<Session>,
-    _turn: Option<MutexGuard<'static, ()>>,
+    _turn: Option<OwnedMutexGuard<()>>,
 }
 
 async fn hold(session: &Arc<Mutex<Session>>) -> Held {
-    static TURN: Mutex<()> = Mutex::const_new(());
     let session = Arc::clone(session).lock_owned().await;
-    let turn = if session.dialect.exclusive { Some(TURN.lock().await) } else { None };
+    let turn = match session.database.file() {
+        Some(file) => Some(turn::of(file).lock_owned().await),
+        None => None,
+    };
     Held { session, _turn: turn }
 }
 

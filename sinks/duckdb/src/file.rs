@@ -57,6 +57,11 @@ impl Database for File {
         let file = self.clone();
         Ok(Box::new(DuckDbConnection::new(blocking(move || file.lease()).await?)))
     }
+
+    fn file(&self) -> Option<PathBuf> {
+        // A path that cannot be resolved cannot be opened either, and `connect` says why.
+        Some(self.resolve().unwrap_or_else(|_| self.path.clone()))
+    }
 }
 
 impl File {

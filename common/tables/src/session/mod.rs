@@ -25,7 +25,7 @@ static CHANGES: AtomicU64 = AtomicU64::new(0);
 pub struct Session {
     config: TableConfig,
     pub dialect: &'static Dialect,
-    database: Box<dyn Database>,
+    pub database: Box<dyn Database>,
     link: Link,
     connection: Option<Box<dyn Connection>>,
     /// The same allocation for as long as the table stays the same.
