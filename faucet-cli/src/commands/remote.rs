@@ -253,6 +253,9 @@ impl Change {
             ("failed", Some(cause)) => {
                 Err(Error::fatal(format!("{name} has failed: {}", one_line(cause))))
             }
+            ("stopping" | "starting", _) => Err(Error::fatal(format!(
+                "{name} is still {state}; the {action} holds, and `faucet status` shows when it is done"
+            ))),
             _ => console::print(format!("{name} is {state}")),
         }
     }

@@ -9,7 +9,9 @@ use axum::Router;
 use faucet_admin::{Access, Admin};
 use faucet_config::Loaded;
 use faucet_core::{Error, MemoryLimit, Result, blocking};
-use faucet_supervisor::{Changes, Definition, Files, Job, Reading, Restart, State, Supervisor};
+use faucet_supervisor::{
+    Changes, Definition, Files, Job, Reading, Restart, State, Supervisor, Watcher,
+};
 use serde_json::json;
 use tokio::signal::unix::Signal;
 
@@ -18,7 +20,7 @@ use super::{Report, Signals, Totals, print_summary, serve_http, signals};
 use crate::settings::{MAX_BUFFERED_BYTES, Settings};
 use crate::{console, inherited};
 
-/// How often `--watch` looks. A change counts once two looks agree, so no half-written file runs.
+/// How often `--watch` looks.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// An abandoned run ends within this time, but a replay that waits for a lock might never.
 const LAST_WORDS: Duration = Duration::from_secs(10);
@@ -53,7 +55,7 @@ pub async fn run_one(
 pub async fn run_many(mut files: Files, settings: Settings, report: Report) -> Result<()> {
     let (mut signals, hangups) = (Signals::listen()?, signals::hangups()?);
     inherited::raise_file_limit();
-    let (stamp, reading) = (files.stamp(), files.load());
+    let (watcher, reading) = (settings.watch.then(|| Watcher::new(&files)), files.load());
     let problems = files.problems(&reading);
     // A directory that is watched may be filled later.
     if !problems.0.is_empty() && (!settings.watch || !reading.invalid.is_empty()) {
@@ -68,7 +70,7 @@ pub async fn run_many(mut files: Files, settings: Settings, report: Report) -> R
         !settings.watch && !jobs.is_empty() && jobs.iter().all(|job| job.is_at_rest())
     };
     let mut answerable = tokio::select! {
-        never = reload(&supervisor, files, settings.watch.then_some(stamp), hangups) => match never {},
+        never = reload(&supervisor, files, watcher, hangups) => match never {},
         () = supervisor.until(is_over) => {
             supervisor.shut_down().await;
             supervisor.jobs()
@@ -124,29 +126,23 @@ async fn listen(supervisor: &Arc<Supervisor>, settings: &Settings) -> Result<Opt
     Ok(Some(metrics))
 }
 
-/// Loads the files again at each SIGHUP, and if there is a `stamp`, whenever they change.
+/// Loads the files again at each SIGHUP, and if there is a `watcher`, whenever they change.
 async fn reload(
     supervisor: &Arc<Supervisor>,
     mut files: Files,
-    mut stamp: Option<faucet_supervisor::Stamp>,
+    mut watcher: Option<Watcher>,
     mut hangups: Signal,
 ) -> Infallible {
-    let mut last_seen = stamp.clone();
     loop {
         let is_asked = tokio::select! {
             _ = hangups.recv() => true,
-            () = tokio::time::sleep(WATCH_INTERVAL), if stamp.is_some() => false,
+            () = tokio::time::sleep(WATCH_INTERVAL), if watcher.is_some() => false,
         };
         let reading;
-        (files, stamp, last_seen, reading) = blocking(move || {
-            let seen = stamp.as_ref().map(|_| files.stamp());
-            match is_asked || (seen != stamp && seen == last_seen) {
-                true => {
-                    let reading = files.load();
-                    (files, seen.clone(), seen, Some(reading))
-                }
-                false => (files, stamp, seen, None),
-            }
+        (files, watcher, reading) = blocking(move || {
+            let is_due = watcher.as_mut().map_or(is_asked, |own| own.look(&files, is_asked));
+            let reading = is_due.then(|| files.load());
+            (files, watcher, reading)
         })
         .await;
         let Some(reading) = reading else { continue };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use faucet_config::{Loaded, Problem};
-use faucet_core::{Input, Pipeline, Step, Summary};
+use faucet_core::{Input, Pipeline, StatefulConfig, Step, Summary};
 use serde_json::{Value, json};
 
 pub struct Definition {
@@ -47,6 +47,14 @@ impl Definition {
                 "pipeline",
                 "no position is saved, so it starts afresh whenever its file changes; add pipeline.state",
             )),
+            self.has_query().then_some((
+                "pipeline",
+                "its source keeps no position, so it gives all its rows again whenever its file changes",
+            )),
+            self.forgets().then_some((
+                "pipeline",
+                "a step keeps its keys only in memory, so it forgets them at each reload or restart; add pipeline.state",
+            )),
         ];
         let own = own.into_iter().flatten().map(|(key, message)| Problem {
             file: file.clone(),
@@ -69,17 +77,20 @@ impl Definition {
             let has_position = facts.consumes || (facts.rereadable && pipeline.state.is_some());
             has_position && !input.source.is_bound_to_run()
         };
-        pipeline.limit.is_none() && pipeline.inputs.iter().all(goes_on)
+        pipeline.limit.is_none() && !self.forgets() && pipeline.inputs.iter().all(goes_on)
     }
 
     /// Why no run may follow by itself after one that failed with these totals.
     pub(crate) fn harm_of_restart(&self, failed: &Summary) -> Option<&'static str> {
-        // A query gives its rows again too. So does `generate`, whose rows are only made up.
-        let is_query =
-            |input: &Input| input.source.facts().repeatable && input.connector != "generate";
-        let repeats = self.rereads() || self.loaded.pipeline.inputs.iter().any(is_query);
-        if repeats && failed.delivered + failed.dead_lettered > 0 {
+        let pipeline = &self.loaded.pipeline;
+        if (self.rereads() || self.has_query()) && failed.delivered + failed.dead_lettered > 0 {
             return Some("with no saved position that would send its rows again");
+        }
+        let is_counted =
+            |input: &Input| !settings(pipeline, &input.source)["max_messages"].is_null();
+        let taken = failed.delivered + failed.dead_lettered + failed.filtered + failed.dropped;
+        if taken > 0 && pipeline.inputs.iter().any(is_counted) {
+            return Some("that would take more than max_messages in all");
         }
         (failed.read > 0 && self.pipes().next().is_some())
             .then_some("that would skip the rows which it took from its pipe and did not deliver")
@@ -90,6 +101,19 @@ impl Definition {
         let pipeline = &self.loaded.pipeline;
         let mut facts = pipeline.inputs.iter().map(|input| input.source.facts());
         pipeline.state.is_none() && facts.any(|facts| facts.rereadable && !facts.consumes)
+    }
+
+    /// Whether a new run asks for the same rows again. Those of `generate` are only made up.
+    fn has_query(&self) -> bool {
+        let mut inputs = self.loaded.pipeline.inputs.iter();
+        inputs.any(|input| input.source.facts().repeatable && input.connector != "generate")
+    }
+
+    /// Whether a step such as `dedupe` loses what it knows when its run ends.
+    fn forgets(&self) -> bool {
+        let remembers =
+            |step: &Step| step.transform.stateful().is_some_and(StatefulConfig::remembers);
+        self.loaded.pipeline.state.is_none() && self.steps().any(remembers)
     }
 
     /// Whether both read the same thing, or write the same file.
@@ -123,10 +147,14 @@ impl Definition {
 
     /// The files that its steps read.
     pub(crate) fn step_files(&self) -> impl Iterator<Item = &Path> {
+        self.steps().filter_map(|step| step.transform.file())
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Step> {
         let pipeline = &self.loaded.pipeline;
         let inputs = pipeline.inputs.iter().flat_map(|input| &input.steps);
         let outputs = pipeline.outputs.iter().flat_map(|output| &output.steps);
-        inputs.chain(&pipeline.steps).chain(outputs).filter_map(|step| step.transform.file())
+        inputs.chain(&pipeline.steps).chain(outputs)
     }
 
     fn shared_files<'a>(

@@ -23,7 +23,7 @@ pub struct Files {
 }
 
 /// Each file, with its identity, size and times.
-pub type Stamp = Vec<(PathBuf, Option<[i64; 5]>)>;
+pub(crate) type Stamp = Vec<(PathBuf, Option<[i64; 5]>)>;
 
 /// What the files hold.
 #[derive(Default)]
@@ -128,7 +128,7 @@ impl Files {
 
     /// A value that changes when a file does, or one that a step reads. Links are followed, so it
     /// sees the swap of a Kubernetes ConfigMap.
-    pub fn stamp(&self) -> Stamp {
+    pub(crate) fn stamp(&self) -> Stamp {
         let listed = self.paths.iter().flat_map(|(path, is_directory)| {
             self.list(path, *is_directory).unwrap_or_else(|_| vec![path.clone()])
         });

@@ -10,13 +10,14 @@ mod files;
 mod job;
 mod status;
 mod threads;
+mod watcher;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use definition::Definition;
 use faucet_core::{MemoryLimit, Result};
-pub use files::{Files, Invalid, Reading, Stamp};
+pub use files::{Files, Invalid, Reading};
 pub use job::Job;
 use job::Target;
 pub use status::{Failure, State, Status};
@@ -24,6 +25,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+pub use watcher::Watcher;
 
 /// Which failed runs are tried again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -71,13 +71,10 @@ pub struct Failure {
 impl Failure {
     pub(crate) fn new(error: Error, run: &Summary) -> Self {
         // The rows that show a step's settings to be wrong do not count as read.
-        let has_read = run.read > 0 || error.class == ErrorClass::Config;
+        // An outage is no exception: its error has the server's answer, which may repeat the request.
+        let may_quote_record = run.read > 0 || error.class == ErrorClass::Config;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self {
-            may_quote_record: has_read && !error.is_connection(),
-            error,
-            at_ms: now.as_millis() as u64,
-        }
+        Self { may_quote_record, error, at_ms: now.as_millis() as u64 }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Without the token, or from another origin or host name, no record is shown and nothing changes.
 
+use faucet_testkit::http::{Endpoint, Reply};
 use faucet_testkit::{http_get, json_call};
 use serde_json::{Value, json};
 
@@ -69,4 +70,22 @@ async fn with_no_token_set_it_shows_only_counts() {
     fleet.faucet.exec(&["tap", "orders"]).await.assert_exit(1, "with a token in FAUCET_TOKEN");
     assert!(fleet.command(&["status", "orders"]).await.stdout.contains("running"));
     run.terminate().await.assert_success();
+}
+
+#[tokio::test]
+async fn an_outage_whose_answer_repeats_a_record_is_shown_only_with_the_token() {
+    let fleet = Fleet::new().await;
+    let endpoint = Endpoint::start(|request| Reply::new(503).body(request.text())).await;
+    let mut relay = fleet.relay("orders", json!([])).await;
+    relay["pipeline"]["sink"] = step("http", json!({"url": endpoint.url("/")}));
+    relay["resilience"] = json!({"retry": {"max_attempts": 1}});
+    fleet.write("orders", &relay);
+    fleet.amqp.publish("orders", [r#"{"card":"hunter2"}"#]).await;
+    let mut run = fleet.start(&["pipelines"]).await;
+    let quotes =
+        async || fleet.status("orders").await["last_error"].to_string().contains("hunter2");
+    run.until("its error quotes the record", quotes).await;
+    let (_, open) = http_get(fleet.port, "/api/pipelines").await.unwrap();
+    assert!(open.contains("only the log") && !open.contains("hunter2"), "{open}");
+    run.kill().await;
 }

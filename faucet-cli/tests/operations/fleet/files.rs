@@ -104,3 +104,20 @@ async fn flags_beat_variables_which_beat_the_settings_file() {
     faucet.write("faucet.yaml", "lisen: 127.0.0.1:1");
     faucet.exec(&["run", "--config=faucet.yaml"]).await.assert_exit(2, "faucet.yaml:1: lisen");
 }
+
+#[tokio::test]
+async fn a_file_that_never_stops_changing_does_not_keep_the_others_from_being_reloaded() {
+    let faucet = faucet();
+    faucet.write("in.jsonl", json_lines(rows(1..=5)));
+    let busy = step("generate", json!({"rate": 100}));
+    let growing =
+        step("file", json!({"path": "all/out.json", "format": "jsonl", "if_exists": "append"}));
+    faucet
+        .write("all/busy.yaml", json!({"pipeline": {"source": busy, "sink": growing}}).to_string());
+    let mut run = faucet.spawn(&["run", "all", "--watch"]);
+    run.until_logged("\"busy\" is running").await;
+    faucet.write("all/new.yaml", copying("in.jsonl", file("new.jsonl")));
+    run.until_logged("\"new\" has stopped").await;
+    run.terminate().await.assert_success();
+    assert_ids(&faucet.ids("new.jsonl"), 1..=5);
+}

@@ -156,3 +156,15 @@ async fn connections_and_log_lines_name_their_pipeline() {
     eventually("the broker has logged their names", is_named).await;
     run.terminate().await.assert_success();
 }
+
+#[tokio::test]
+async fn a_restart_does_not_take_more_than_max_messages() {
+    let fleet = Fleet::new().await;
+    let strict = step("jq", json!({"program": "if .id == 5 then error(\"bad\") else . end"}));
+    let mut relay = fleet.relay("some", json!([strict])).await;
+    relay["pipeline"]["source"]["config"]["max_messages"] = 5.into();
+    fleet.write("some", &relay);
+    fleet.amqp.publish("some", rows(1..=10)).await;
+    fleet.faucet.exec(&["run", "pipelines"]).await.assert_exit(1, "more than max_messages");
+    assert_ids(&fleet.amqp.drain_ids("some.out").await, 1..=4);
+}

@@ -111,3 +111,20 @@ async fn a_tap_shows_the_records_at_its_node_and_by_default_after_the_last_step(
     run.terminate().await.assert_success();
     assert_ids(&fleet.amqp.drain_ids("orders.out").await, 1..=3000);
 }
+
+#[tokio::test]
+async fn a_pause_does_not_make_dedupe_forget_its_keys() {
+    let fleet = Fleet::new().await;
+    let dedupe = step("dedupe", json!({"key": "id"}));
+    fleet.write("orders", &fleet.relay("orders", json!([dedupe])).await);
+    fleet.amqp.publish("orders", rows(1..=10)).await;
+    let mut run = fleet.start(&["pipelines"]).await;
+    run.until_logged("forgets them at each reload or restart").await;
+    fleet.until("orders", "delivered", 10).await;
+    fleet.command(&["pause", "orders"]).await;
+    fleet.command(&["resume", "orders"]).await;
+    fleet.amqp.publish("orders", rows(1..=20)).await;
+    fleet.until("orders", "read", 30).await;
+    run.terminate().await.assert_success();
+    assert_ids(&fleet.amqp.drain_ids("orders.out").await, 1..=20);
+}
