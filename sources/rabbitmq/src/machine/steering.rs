@@ -97,7 +97,9 @@ impl<M: Clone> Consumer<M> {
         }
         // Once the run is ending, its close does this.
         let has_stalled = !group.is_done() && now >= self.progress_at + group.three_writes(STALL);
-        let sent = self.rescue.poll(has_stalled || self.is_closing, now, out);
+        // A sink that gathers this many is sure to stall, and a kill meanwhile would reach them all.
+        let will_stall = !group.is_done() && self.settings.sizing.least > CAUTIOUS;
+        let sent = self.rescue.poll(has_stalled || will_stall || self.is_closing, now, out);
         if sent || (self.rescue.is_withholding() && self.rescue.withheld() > 0) {
             self.found_parked(0, now);
         }

@@ -341,6 +341,19 @@ fn messages_parked_during_a_stall_are_not_delivered_twice() {
 }
 
 #[test]
+fn a_sink_that_gathers_many_rows_has_them_parked_a_delivery_early() {
+    let mut settings = settings();
+    settings.sizing = Sizing { first: 300, least: 300, ..settings.sizing };
+    let mut world = started(Broker::new(Version::V4_2, 2, HALF_AN_HOUR, 300), settings, STUCK);
+    world.run_for(250);
+    world.kill();
+    world.start();
+    world.run_for(250);
+    assert_eq!(world.broker.main.messages().count(), 0);
+    assert_eq!(finish(&mut world), all(300));
+}
+
+#[test]
 fn a_healthy_sink_takes_redelivered_messages_without_parking() {
     let mut world = started(Broker::new(Version::V4_2, 20, HALF_AN_HOUR, 30_000), settings(), FAST);
     run_until(&mut world, "the window is large", |world| world.largest_window == 8000);
