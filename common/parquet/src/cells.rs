@@ -59,7 +59,7 @@ pub fn text<'a>(
     };
     Ok(Some(match (kind, value.bytes()) {
         (ColumnType::Text { .. }, [b'"', text @ .., b'"'])
-            if memchr::memchr(b'\\', text).is_none() =>
+            if !text.iter().fold(false, |escaped, byte| escaped | (*byte == b'\\')) =>
         {
             text
         }

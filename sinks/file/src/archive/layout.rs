@@ -1,5 +1,6 @@
 //! What an archive needs of a format: rows as bytes, and those bytes as a file.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ pub type Packed<'a> = &'a mut dyn Iterator<Item = io::Result<Vec<u8>>>;
 
 pub trait Packer: Send + Sync {
     /// Makes one compressed member or row group of whole rows.
-    fn pack(&self, rows: Vec<u8>) -> io::Result<Vec<u8>>;
+    fn pack<'a>(&self, rows: &'a [u8]) -> io::Result<Cow<'a, [u8]>>;
 
     /// Writes a file of what this and earlier packers made.
     fn join(&self, packed: Packed<'_>, out: &mut (dyn Write + Send)) -> io::Result<()>;
@@ -74,11 +75,8 @@ impl Layout for Text {
 }
 
 impl Packer for Compression {
-    fn pack(&self, rows: Vec<u8>) -> io::Result<Vec<u8>> {
-        match self {
-            Self::Auto | Self::None => Ok(rows),
-            _ => Ok(Compression::pack(*self, &rows)?.into_owned()),
-        }
+    fn pack<'a>(&self, rows: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+        Compression::pack(*self, rows)
     }
 
     fn join(&self, packed: Packed<'_>, out: &mut (dyn Write + Send)) -> io::Result<()> {

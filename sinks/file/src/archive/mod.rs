@@ -184,9 +184,10 @@ impl Archive {
             return Ok(());
         }
         for part in self.parts.values_mut().filter(|part| part.tail.len() >= CHUNK_BYTES) {
-            let rows = std::mem::replace(&mut part.tail, Vec::with_capacity(CHUNK_BYTES * 5 / 4));
+            let rows = std::mem::take(&mut part.tail);
             self.tail_bytes -= rows.len();
             part.chunks.push(Chunk::Packed(self.workers.pack(self.layout.packer()?, rows)));
+            part.tail = self.workers.buffer();
             if let Some(single) = &mut self.single {
                 single.chunk_added(
                     &part.chunks,

@@ -1,5 +1,6 @@
 //! Parquet as a layout, with types that all writers of one archive agree on.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -88,8 +89,8 @@ impl Layout for Parquet {
 }
 
 impl Packer for faucet_common_parquet::Packer {
-    fn pack(&self, rows: Vec<u8>) -> io::Result<Vec<u8>> {
-        Self::pack(self, &rows)
+    fn pack<'a>(&self, rows: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+        Self::pack(self, rows).map(Cow::Owned)
     }
 
     fn join(&self, packed: Packed<'_>, out: &mut (dyn Write + Send)) -> io::Result<()> {

@@ -93,7 +93,7 @@ impl Part {
                 None if bytes.is_empty() => return Ok(None),
                 None => {}
             }
-            packer.pack(bytes).map(Some)
+            Ok(Some(packer.pack(&bytes)?.into_owned()))
         };
         write_file(name, &mut std::iter::from_fn(|| next().transpose()), packer, store, monitor)
     }

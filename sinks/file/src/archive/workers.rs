@@ -9,7 +9,7 @@ use faucet_common_objects::Store;
 use faucet_core::{Error, Monitor, spawn_thread};
 
 use super::layout::Packer;
-use super::part::{Packing, Part};
+use super::part::{CHUNK_BYTES, Packing, Part};
 use super::spool::{Extent, Spool};
 use crate::sink::unwritable;
 
@@ -23,6 +23,8 @@ type Publishing = (String, Part, Arc<dyn Packer>);
 
 pub struct Workers {
     packers: mpsc::SyncSender<Chunk>,
+    /// The emptied buffer of a packed chunk. A new one costs a fault for each of its pages.
+    spare: mpsc::Receiver<Vec<u8>>,
     /// One series always goes to the same, so that its parts appear in order.
     publishers: Vec<mpsc::SyncSender<Publishing>>,
     hasher: RandomState,
@@ -35,14 +37,17 @@ impl Workers {
         monitor: &Monitor,
     ) -> io::Result<Self> {
         let (packers, chunks) = mpsc::sync_channel::<Chunk>(0);
-        let chunks = Arc::new(Mutex::new(chunks));
+        let (chunks, (recycle, spare)) = (Arc::new(Mutex::new(chunks)), mpsc::sync_channel(1));
         for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(MOST_PACKERS) {
-            let (chunks, spool) = (Arc::clone(&chunks), Arc::clone(spool));
+            let (chunks, spool, recycle) =
+                (Arc::clone(&chunks), Arc::clone(spool), recycle.clone());
             let next = move || chunks.lock().ok()?.recv().ok();
             spawn_thread("file-pack", move || {
-                for (packer, rows, reply) in std::iter::from_fn(next) {
+                for (packer, mut rows, reply) in std::iter::from_fn(next) {
                     // A run that has failed no longer wants it.
-                    let _ = reply.send(packer.pack(rows).and_then(|packed| spool.put(&packed)));
+                    let _ = reply.send(packer.pack(&rows).and_then(|packed| spool.put(&packed)));
+                    rows.clear();
+                    let _one_is_enough = recycle.try_send(rows);
                 }
             })?;
         }
@@ -55,7 +60,12 @@ impl Workers {
             spawn_thread("file-publish", work).map(|_| sender)
         };
         let publishers = (0..PUBLISHERS).map(start_publisher).collect::<io::Result<_>>()?;
-        Ok(Self { packers, publishers, hasher: RandomState::new() })
+        Ok(Self { packers, spare, publishers, hasher: RandomState::new() })
+    }
+
+    /// Room for the next chunk.
+    pub fn buffer(&self) -> Vec<u8> {
+        self.spare.try_recv().unwrap_or_else(|_| Vec::with_capacity(CHUNK_BYTES * 5 / 4))
     }
 
     pub fn pack(&self, packer: Arc<dyn Packer>, rows: Vec<u8>) -> Packing {
