@@ -10,7 +10,7 @@ use faucet_common_files::{invalid, paths};
 use faucet_core::state::sync_parent;
 use tempfile::NamedTempFile;
 
-use crate::{Change, Store, Upload};
+use crate::{Change, EarlySync, Store, Upload};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const DRAFT: [&str; 2] = [".faucet-", ".draft"];
@@ -63,7 +63,10 @@ impl Store for Disk {
         if let Some(old) = old {
             file.as_file().set_permissions(old.permissions())?;
         }
-        Ok(Box::new(BufWriter::with_capacity(BUFFER_BYTES, Draft { file, path, length: 0 })))
+        Ok(Box::new(BufWriter::with_capacity(
+            BUFFER_BYTES,
+            Draft { file, path, sync: EarlySync::default() },
+        )))
     }
 
     fn exists(&self, name: &str) -> io::Result<bool> {
@@ -88,17 +91,13 @@ impl Store for Disk {
 struct Draft {
     file: NamedTempFile,
     path: PathBuf,
-    length: u64,
+    sync: EarlySync,
 }
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (size, before) = (self.file.as_file().write(bytes)?, self.length);
-        self.length += size as u64;
-        if self.length / WRITE_BACK_BYTES > before / WRITE_BACK_BYTES {
-            release_pages(self.file.as_file());
-        }
-        Ok(size)
+        let size = self.file.as_file().write(bytes)?;
+        self.sync.wrote(self.file.as_file(), size).map(|()| size)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -108,8 +107,8 @@ impl Write for Draft {
 
 impl Upload for BufWriter<Draft> {
     fn commit(self: Box<Self>) -> io::Result<()> {
-        let Draft { file, path, .. } = self.into_inner()?;
-        file.as_file().sync_all()?;
+        let Draft { file, path, mut sync } = self.into_inner()?;
+        sync.finish(file.as_file())?;
         make_directory(directory_of(&path))?;
         file.persist(&path)?;
         sync_parent(&path)
@@ -129,13 +128,3 @@ pub fn make_directory(directory: &Path) -> io::Result<()> {
     }
     missing.into_iter().try_for_each(sync_parent)
 }
-
-/// Starts to write the file's cached pages out, and gives back those that are on the disk. Finding
-/// fresh pages for the cache costs more than filling them.
-pub fn release_pages(_file: &File) {
-    #[cfg(target_os = "linux")]
-    let _advice = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
-}
-
-/// How much is written between two requests that the disk start on it.
-pub const WRITE_BACK_BYTES: u64 = 4 << 20;

@@ -4,13 +4,15 @@
 
 mod config;
 mod disk;
+mod early_sync;
 #[cfg(feature = "s3")]
 mod s3;
 
 use std::io::{self, Read, Write};
 
 pub use config::S3Options;
-pub use disk::{Disk, WRITE_BACK_BYTES, directory_of, make_directory, release_pages};
+pub use disk::{Disk, directory_of, make_directory};
+pub use early_sync::{EarlySync, release_pages};
 
 /// Given what a file holds, if it exists, says what it should hold instead, if anything.
 pub type Change<'a> = &'a mut dyn FnMut(Option<&[u8]>) -> io::Result<Option<Vec<u8>>>;

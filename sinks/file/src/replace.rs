@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 
 use faucet_common_files::{invalid, paths};
-use faucet_common_objects::{WRITE_BACK_BYTES, release_pages};
+use faucet_common_objects::EarlySync;
 use faucet_core::state::sync_parent;
 use faucet_core::{Monitor, Upstream, cause};
 
@@ -19,6 +19,7 @@ pub struct Replacer {
     stage: Stage,
     part: u64,
     file: File,
+    sync: EarlySync,
     /// How much of `file` holds whole rows.
     length: u64,
     /// A write failed, so the encoder no longer knows how the file ends.
@@ -47,6 +48,7 @@ impl Replacer {
         }
         Ok(Self {
             file: File::create(stage.part(1))?,
+            sync: EarlySync::default(),
             part: 1,
             length: 0,
             is_broken: false,
@@ -61,13 +63,9 @@ impl Replacer {
 
     fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)?;
-        let before = self.length;
         self.length += bytes.len() as u64;
-        if self.length / WRITE_BACK_BYTES > before / WRITE_BACK_BYTES {
-            // Otherwise all of it would wait for the sync at the end.
-            release_pages(&self.file);
-        }
-        Ok(())
+        // The only copy is synced group by group.
+        if self.is_only_copy { Ok(()) } else { self.sync.wrote(&self.file, bytes.len()) }
     }
 
     fn fill_parts(&mut self, encoder: &mut Encoder, group: &mut Group<'_>) -> io::Result<()> {
@@ -94,11 +92,11 @@ impl Replacer {
         self.seal_part()
     }
 
-    fn seal_part(&self) -> io::Result<()> {
+    fn seal_part(&mut self) -> io::Result<()> {
         if let Ok(old) = self.names.part(self.part).metadata() {
             self.file.set_permissions(old.permissions())?;
         }
-        self.file.sync_all()
+        self.sync.finish(&self.file)
     }
 
     /// How many parts have anything in them.
@@ -144,7 +142,7 @@ impl Replacer {
     }
 
     /// Moves the parts into place if nothing is there, and else beside what is.
-    fn move_out(&self, parts: u64) -> io::Result<String> {
+    fn move_out(&mut self, parts: u64) -> io::Result<String> {
         self.file.set_len(self.length)?;
         self.seal_part()?;
         self.stage.move_out(
