@@ -179,8 +179,10 @@ impl Caller {
         Ok(request)
     }
 
-    /// Gets the first token, if it needs one. An issuer that is down is waited for later.
+    /// Names the server in the log, and gets the first token if it needs one. An issuer that is down
+    /// is waited for later.
     pub async fn prepare(&self) -> Result<()> {
+        self.server().note_connection();
         match self.credentials.current().await {
             Err(error) if !error.is_connection() => Err(error),
             _ => Ok(()),

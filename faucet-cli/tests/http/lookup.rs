@@ -53,3 +53,29 @@ async fn missing_row_may_be_null_and_a_refused_login_stops_the_run() {
     faucet.run(looking_up(&endpoint, "null")).await.assert_exit(1, "401 Unauthorized; check auth");
     assert_ids(&faucet.ids("dlq.jsonl"), []);
 }
+
+#[tokio::test]
+async fn key_that_always_gets_500_fails_alone_and_a_service_that_always_does_fails_none() {
+    let mut served = 0;
+    let endpoint = Endpoint::start(move |request| {
+        served += 1;
+        // The second fault begins once there is a witness.
+        match (served, request.target().ends_with("/broken")) {
+            (3..=14, _) | (_, true) => Reply::new(500).body("boom"),
+            _ => customers(request),
+        }
+    })
+    .await;
+    let faucet = faucet();
+    faucet.write("in.jsonl", orders(&["broken", "a", "b", "broken", "c"]));
+    let mut pipeline = looking_up(&endpoint, "error");
+    pipeline["pipeline"]["transforms"][0]["config"]["from"]["config"]["concurrency"] = 1.into();
+    pipeline["resilience"]["retry"]["give_up_after_secs"] = 20.into();
+    faucet
+        .run(pipeline)
+        .await
+        .assert_exit(0, &format!("connected to 127.0.0.1:{}\n", endpoint.port));
+    assert_ids(&faucet.ids("out.jsonl"), [2, 3, 5]);
+    assert_ids(&faucet.ids("dlq.jsonl"), [1, 4]);
+    assert!(faucet.read("dlq.jsonl").contains("while another key was answered"));
+}

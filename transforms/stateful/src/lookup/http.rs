@@ -1,9 +1,12 @@
 //! Rows from an HTTP service, one GET for each key, through any outage.
+//!
+//! A 500 may be the fault of the key or of the service. To tell which, it asks again for a key that
+//! it has had an answer for, as a witness.
 
 use std::time::Duration;
 
 use faucet_common_http::{Caller, EndpointConfig, Meaning, Method, StatusCode, StatusCounters};
-use faucet_core::policy::Retry;
+use faucet_core::policy::{Poison, Retry};
 use faucet_core::record::{Position, View};
 use faucet_core::{
     Check, Checkup, Error, ErrorKind, Link, Record, Result, RowError, StepContext, Template,
@@ -57,7 +60,7 @@ impl HttpTable {
         let (link, node) = (monitor.link(), monitor.name().to_owned());
         link.up();
         let (statuses, concurrency) = (StatusCounters::new(monitor), self.concurrency.max(1));
-        Ok(Service { caller, concurrency, retry: *retry, link, node, statuses })
+        Ok(Service { caller, concurrency, retry: *retry, link, node, statuses, witness: None })
     }
 }
 
@@ -68,21 +71,52 @@ pub(super) struct Service {
     link: Link,
     node: String,
     statuses: StatusCounters,
+    witness: Option<Term>,
 }
 
-/// Why a request has no answer, and how long the service asks to be left alone.
-type Fault = (Error, Option<Duration>);
+/// Why a request has no answer.
+struct Fault {
+    error: Error,
+    /// How long the service asks to be left alone.
+    asked: Option<Duration>,
+    may_be_the_key: bool,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { error, asked: None, may_be_the_key: false }
+    }
+}
 
 impl Service {
     async fn get(&self, index: usize, term: &Term) -> (usize, Result<Answer, Fault>) {
-        (index, self.ask(term).await)
+        (index, self.ask_or_blame(term).await)
+    }
+
+    /// A key is to blame if it keeps failing, and the witness is answered after each failure.
+    async fn ask_or_blame(&self, term: &Term) -> Result<Answer, Fault> {
+        let mut failures = 0;
+        loop {
+            let (fault, witness) = match (self.ask(term).await, &self.witness) {
+                (Err(fault), Some(witness)) if fault.may_be_the_key => (fault, witness),
+                (result, _) => return result,
+            };
+            if !matches!(self.ask(witness).await, Ok(Ok(_))) {
+                return Err(fault);
+            }
+            failures += 1;
+            if failures == Poison::default().max_row_attempts {
+                let blame = format!("it failed {failures} times while another key was answered");
+                return Ok(Err(failed(format!("{blame}: {}", fault.error))));
+            }
+            sleep(self.retry.delay(failures)).await;
+        }
     }
 
     async fn ask(&self, term: &Term) -> Result<Answer, Fault> {
         let caller = &self.caller;
         let request = caller.request(Method::GET, term.text.parse().expect("it was a URL's path"));
-        let answer = caller.call(request, MAX_ROW_BYTES, caller.timeout()).await;
-        let answer = answer.map_err(|error| (error, None))?;
+        let answer = caller.call(request, MAX_ROW_BYTES, caller.timeout()).await?;
         self.statuses.count(answer.status);
         if matches!(
             answer.status,
@@ -92,7 +126,7 @@ impl Service {
         }
         let unfit = |what: String| failed(format!("the answer of {} is {what}", caller.server()));
         match (Meaning::of(answer.status, false), answer.is_whole.clone()) {
-            (Meaning::Delivered, Err(error)) => Err((error, None)),
+            (Meaning::Delivered, Err(error)) => Err(error.into()),
             (Meaning::Delivered, Ok(false)) => {
                 Ok(Err(unfit(format!("over {MAX_ROW_BYTES} bytes"))))
             }
@@ -101,17 +135,27 @@ impl Service {
                 let row = row.map_err(|_| unfit("not JSON".to_owned()));
                 Ok(row.map(|row| Some(row.payload().clone()).filter(|row| row != "null")))
             }
-            (Meaning::Outage | Meaning::Retry, _) => {
-                Err((Error::connection(caller.describe(&answer)), answer.retry_after))
-            }
+            (meaning @ (Meaning::Outage | Meaning::Retry), _) => Err(Fault {
+                error: Error::connection(caller.describe(&answer)),
+                asked: answer.retry_after,
+                may_be_the_key: meaning == Meaning::Retry && answer.retry_after.is_none(),
+            }),
             (Meaning::Rejected, _) => Ok(Err(failed(caller.describe(&answer)))),
-            (Meaning::Fatal, _) => Err((caller.refusal(&answer), None)),
+            (Meaning::Fatal, _) => Err(caller.refusal(&answer).into()),
         }
     }
 
-    /// Asks for what has no answer yet. After a fault it starts no further request.
-    async fn fill(&self, terms: &[&Term], answers: &mut [Option<Answer>]) -> Result<(), Fault> {
-        let open = Vec::from_iter((0..terms.len()).filter(|index| answers[*index].is_none()));
+    /// Asks for what has no answer yet. After a fault it starts no further request, so each round
+    /// begins with other keys, in case the first were to blame.
+    async fn fill(
+        &self,
+        terms: &[&Term],
+        answers: &mut [Option<Answer>],
+        round: usize,
+    ) -> Result<(), Fault> {
+        let mut open = Vec::from_iter((0..terms.len()).filter(|index| answers[*index].is_none()));
+        let first = (round * self.concurrency) % open.len().max(1);
+        open.rotate_left(first);
         let (mut open, mut running, mut result) =
             (open.into_iter(), FuturesUnordered::new(), Ok(()));
         loop {
@@ -146,7 +190,12 @@ impl Table for Service {
     async fn find(&mut self, terms: &[&Term]) -> Result<Vec<Answer>> {
         let (mut answers, mut outage) = (vec![None; terms.len()], self.retry.outage());
         let (mut known, mut since) = (0, Instant::now());
-        while let Err((error, asked)) = self.fill(terms, &mut answers).await {
+        for round in 0.. {
+            let filled = self.fill(terms, &mut answers, round).await;
+            if let Some(last) = answers.iter().rposition(|answer| matches!(answer, Some(Ok(_)))) {
+                self.witness = Some(Term { text: terms[last].text.clone(), is_number: false });
+            }
+            let Err(Fault { error, asked, .. }) = filled else { break };
             if !error.is_connection() {
                 return Err(error);
             }
