@@ -32,6 +32,12 @@ impl Token {
     pub fn expose(&self) -> &str {
         str::from_utf8(&self.authorization.as_bytes()["Bearer ".len()..]).expect("it was text")
     }
+
+    fn postpone_renewal(&mut self) {
+        let now = Instant::now();
+        let left = self.expires_at.saturating_duration_since(now);
+        self.renew_at = now + (left / 4).max(SHORTEST_WAIT).min(left);
+    }
 }
 
 /// The tokens of one client. Clones share them.
@@ -77,6 +83,10 @@ impl Tokens {
         if let Some(token) = kept.as_ref().filter(|token| Instant::now() < token.renew_at) {
             return Ok(token.clone());
         }
+        // The caller may give up on a silent issuer, and the next must then get the old token.
+        if let Some(token) = kept.as_mut() {
+            token.postpone_renewal();
+        }
         let error = match Box::pin(self.0.fetch()).await {
             Ok(token) => return Ok(kept.insert(token).clone()),
             Err(error) => error.at("OAuth 2 issuer"),
@@ -87,7 +97,7 @@ impl Tokens {
         };
         let left = token.expires_at - now;
         tracing::warn!("{error}; the last token is good for {:.1} s more", left.as_secs_f64());
-        token.renew_at = now + (left / 4).max(SHORTEST_WAIT).min(left);
+        token.postpone_renewal();
         Ok(token.clone())
     }
 
@@ -232,6 +242,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[tokio::test]
+    async fn valid_token_is_used_after_a_caller_gave_up_on_a_silent_issuer() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", silent.local_addr().unwrap());
+        let config = json!({"token_url": url, "client_id": "app", "client_secret": "hunter2"});
+        let tokens = Tokens::new(&serde_json::from_value(config).unwrap()).unwrap();
+        let (authorization, now) = (auth::bearer("old").unwrap(), Instant::now());
+        let token = Token { authorization, renew_at: now, expires_at: now + USUAL_LIFETIME };
+        *tokens.0.token.lock().await = Some(token);
+        let get = || tokio::time::timeout(SHORTEST_WAIT, tokens.get());
+        assert!(get().await.is_err());
+        assert_eq!(get().await.unwrap().unwrap().expose(), "old");
+    }
 
     #[test]
     fn lifetime_is_stated_or_else_in_the_token() {

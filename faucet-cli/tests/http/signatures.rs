@@ -82,17 +82,26 @@ async fn each_login_is_checked_and_none_is_passed_on() {
         for wrong in ["", &right[..right.len() - 2], &format!("{right}0")] {
             assert_eq!(post(port, &[(name, wrong)], BODY).await.status(), 401, "{wrong}");
         }
-        let secrets = ["Cookie", "X-Api-Key", "X-Gitlab-Token", "Proxy-Authorization"];
+        let secrets = [
+            "Cookie",
+            "X-Api-Key",
+            "X-Gitlab-Token",
+            "Proxy-Authorization",
+            "X-AuthKey",
+            "X-ClientSecret",
+            "X-Webhook-Key",
+            "X-Amzn-Oidc-Data",
+        ];
         let mut headers = Vec::from(secrets.map(|name| (name, "hunter2")));
         headers.extend([
             (name, right),
-            ("X-Event", "a"),
-            ("x-event", "b"),
+            ("X-Event-Key", "a"),
+            ("x-event-key", "b"),
             ("Idempotency-Key", "k"),
         ]);
         assert_eq!(post(port, &headers, BODY).await.status(), 200);
         running.terminate().await.assert_success();
-        let kept = json!({"host": "localhost", "x-event": "a, b", "idempotency-key": "k"});
+        let kept = json!({"host": "localhost", "x-event-key": "a, b", "idempotency-key": "k"});
         let [record] = &faucet.json_lines("out.jsonl")[..] else { panic!("one record is taken") };
         assert_eq!(json!([record["headers"], record["message_id"]]), json!([kept, "k"]));
     }

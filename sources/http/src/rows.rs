@@ -31,9 +31,8 @@ const LEFT_OUT: [&str; 11] = [
     "x-delivery-count",
     "x-acquired-count",
 ];
-/// A header with one of these in its name may hold a credential.
-const SECRET_WORDS: [&str; 14] = [
-    "apikey",
+/// A header may hold a credential if a word of its name ends in one of these.
+const SECRET_WORDS: [&str; 16] = [
     "assertion",
     "auth",
     "authentication",
@@ -43,12 +42,32 @@ const SECRET_WORDS: [&str; 14] = [
     "credentials",
     "hmac",
     "jwt",
+    "oidc",
+    "passphrase",
+    "passwd",
     "password",
     "secret",
     "signature",
     "token",
 ];
-const SECRET_KEYS: [&str; 5] = ["access", "api", "functions", "private", "subscription"];
+/// The same if one of these comes before `key`, in one word or in two.
+const SECRET_KEYS: [&str; 15] = [
+    "access",
+    "admin",
+    "api",
+    "app",
+    "application",
+    "auth",
+    "client",
+    "functions",
+    "license",
+    "master",
+    "private",
+    "secret",
+    "signing",
+    "subscription",
+    "webhook",
+];
 /// About what a row, and a header of it, cost in memory besides their bytes.
 const ROW_BYTES: usize = 512;
 const HEADER_BYTES: usize = 128;
@@ -128,11 +147,15 @@ impl RowMaker {
         let text = name.as_str();
         let words = || text.split(['-', '_']);
         let is_key = |(kind, word): (&str, &str)| word == "key" && SECRET_KEYS.contains(&kind);
+        let is_secret = |word: &str| {
+            SECRET_WORDS.iter().any(|end| word.ends_with(end))
+                || word.strip_suffix("key").is_some_and(|kind| SECRET_KEYS.contains(&kind))
+        };
         matches!(text, "content-type" | "host" | "user-agent")
             || !(LEFT_OUT.contains(&text)
                 || text.starts_with("x-faucet-")
                 || self.signature.as_ref() == Some(name)
-                || words().any(|word| SECRET_WORDS.contains(&word) || word.ends_with("token"))
+                || words().any(is_secret)
                 || words().zip(words().skip(1)).any(is_key))
     }
 
