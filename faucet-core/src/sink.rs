@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
 
 use crate::policy::{Limits, Retry};
 use crate::state::State;
@@ -89,6 +90,10 @@ pub struct SinkContext {
     /// This sink's share of `pipeline.state`.
     pub state: Option<State>,
     pub monitor: Monitor,
+    /// Cancelled when a stop is taking long and the sources still have every row. A slow sink may
+    /// then report the rows that it has not begun as interrupted, with no cause. They stay at their
+    /// source, and the run ends as stopped.
+    pub may_leave: CancellationToken,
 }
 
 /// How a run ended.

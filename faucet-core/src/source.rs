@@ -78,6 +78,8 @@ pub struct SourceFacts {
     /// It may give no more rows while this many are unacknowledged. `usize::MAX` says that it never
     /// waits for that; if this is unset and it `consumes`, it may wait at any time.
     pub window: Option<usize>,
+    /// It takes rows from senders until it is stopped, and turns them away while a sink is stuck.
+    pub listens: bool,
     /// Its records are broker messages.
     pub messages: bool,
     /// Its rows are old ones that come out of their order, as dead letters do in a replay.

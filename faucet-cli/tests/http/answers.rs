@@ -34,6 +34,7 @@ async fn outage_pauses_the_endpoint_and_spends_no_attempt() {
     let mut pipeline = file_to_http(json!({"url": url, "timeout_secs": 1}));
     pipeline["resilience"]["poison"] = json!({"max_row_attempts": 1});
     let mut running = faucet.start(pipeline);
+    running.until_logged(&format!("sink: connected to 127.0.0.1:{port}\n")).await;
     running.until_logged("cannot reach").await;
     let statuses = [408, 425, 429, 502, 503, 504].map(Reply::new);
     let faults = [Reply::never(), Reply::hang_up(), Reply::hang_up()];

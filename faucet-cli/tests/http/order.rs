@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use faucet_testkit::http::{Endpoint, Reply};
-use faucet_testkit::{QueueKind, assert_ids, json_lines};
+use faucet_testkit::{QueueKind, assert_ids, json_lines, rows};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -121,4 +121,23 @@ async fn queue_s_rows_that_always_fail_are_dead_lettered_alone_and_can_be_replay
     endpoint.answer(|_| Reply::new(200));
     faucet.exec(&["dlq", "replay", "pipeline.yaml"]).await.assert_success();
     assert_ids(&endpoint.accepted_ids(), (1..=30).filter(|id| !poison.contains(id)).chain(poison));
+}
+
+#[tokio::test]
+async fn stop_leaves_a_slow_endpoint_s_backlog_in_its_file_and_the_next_run_repeats_nothing() {
+    let (endpoint, faucet) = (Endpoint::start(|_| Reply::new(200)).await, faucet());
+    // Each twin waits in the step for a row that is never sent.
+    faucet.write("in.jsonl", json_lines(rows((1..=1500).flat_map(|id| [id, id]))));
+    let config = json!({"url": endpoint.url("/"), "requests_per_second": 10});
+    let mut pipeline = file_to_http(config);
+    pipeline["pipeline"]["state"] = node("file", json!({"path": "state"}));
+    pipeline["pipeline"]["transforms"] = json!([node("dedupe", json!({"key": "id"}))]);
+    let mut running = faucet.start(&pipeline);
+    running.until("it is at work", async || endpoint.accepted().len() > 2).await;
+    let finished = running.terminate().await;
+    assert_eq!(finished.assert_success().summary()["delivered"], endpoint.accepted().len());
+    assert!(endpoint.accepted().len() < 1500);
+    pipeline["pipeline"]["sink"]["config"]["requests_per_second"] = 1e6.into();
+    faucet.run(&pipeline).await.assert_success();
+    assert_ids(&endpoint.accepted_ids(), 1..=1500);
 }

@@ -142,6 +142,43 @@ async fn bad_record_gets_4xx_with_no_dlq_and_the_run_goes_on() {
 }
 
 #[tokio::test]
+async fn lone_request_that_always_gets_500_neither_stops_the_run_nor_shuts_out_the_next() {
+    let endpoint = Endpoint::start(|it| Reply::new(if it.id() == 1 { 500 } else { 200 })).await;
+    let sink = node("http", json!({"url": endpoint.url("/")}));
+    let (faucet, (port, mut pipeline)) = (faucet(), from_http(json!({}), sink));
+    pipeline["resilience"]["retry"] =
+        json!({"backoff": "fixed", "base_ms": 100, "give_up_after_secs": 2});
+    let mut running = listening(faucet.start(pipeline), port).await;
+    let first = tokio::spawn(post(port, &[], rows([1]).concat()));
+    running.until_logged("answered 500").await;
+    running.until("it has outlasted the deadline", async || endpoint.requests().len() > 30).await;
+    assert_eq!(post(port, &[], &rows([2])[0]).await.status(), 200);
+    assert_eq!(first.await.unwrap().status(), 422);
+    running.terminate().await.assert_success();
+    assert_ids(&endpoint.accepted_ids(), [2]);
+}
+
+#[tokio::test]
+async fn header_that_a_broker_cannot_carry_fails_only_its_request() {
+    let rabbit = broker().await.read().await;
+    let (vhost, faucet) = (rabbit.vhost().await, faucet());
+    vhost.client().await.declare_queue("out", QueueKind::Quorum).await;
+    let sink = node("rabbitmq", json!({"url": vhost.url(), "routing_key": "out"}));
+    let (port, pipeline) = from_http(json!({}), sink);
+    let running = listening(faucet.start(pipeline), port).await;
+    let long = "x".repeat(300);
+    for header in [(&*long, "a"), ("Idempotency-Key", &long), ("Content-Type", &long)] {
+        let reply = post(port, &[header], &rows([1])[0]).await;
+        assert_eq!(reply.status() / 100, 4, "{}", reply.text());
+    }
+    // The broker reads these, and expects other types than text.
+    let headers = ["CC", "BCC", "X-Death", "X-Delivery-Count"].map(|name| (name, "a"));
+    assert_eq!(post(port, &headers, &rows([2])[0]).await.status(), 200);
+    running.terminate().await.assert_success();
+    assert_ids(&vhost.client().await.drain_ids("out").await, [2]);
+}
+
+#[tokio::test]
 async fn refused_record_is_not_remembered_by_dedupe_and_refuses_its_whole_array() {
     let endpoint = Endpoint::start(|_| Reply::new(400)).await;
     let sink = node("http", json!({"url": endpoint.url("/")}));

@@ -172,6 +172,7 @@ fn given(loaded: Result<Loaded, Problems>) -> serde_json::Value {
         limits: pipeline.limits,
         state: None,
         monitor: faucet_core::Monitor::new("", "", ""),
+        may_leave: Default::default(),
     };
     let mut waker = std::task::Context::from_waker(std::task::Waker::noop());
     match pipeline.outputs[0].sink.open(context).as_mut().poll(&mut waker) {

@@ -1,6 +1,7 @@
 //! Reads one source into the stage behind it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::run_state::RunState;
 use super::schemas;
@@ -54,7 +55,9 @@ impl Reader {
         self.stage.poison.count_skipped(dropped as usize);
         let SourceFacts { consumes, rereadable, repeatable, .. } = self.facts;
         let is_kept = consumes && !matches!(ack, Ack::None);
-        self.stage.may_leave_rows(is_kept || rereadable || repeatable);
+        let may_leave = is_kept || rereadable || repeatable;
+        self.stage.may_leave_rows(may_leave);
+        self.run.has_only_copy.fetch_or(!may_leave, Relaxed);
         let bytes = self.measure(&mut rows);
         self.tap.offer(rows.iter().map(record_of));
         let share = self.stage.during(self.run.make_room(rows.len(), bytes)).await;

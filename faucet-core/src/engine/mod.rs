@@ -59,6 +59,8 @@ use crate::{
 
 /// How long a stopping run may take to settle what it holds.
 const GRACE: Duration = Duration::from_secs(25);
+/// How far into a stop a slow sink may leave the rest of its rows at their source.
+const LEAVE_AFTER: Duration = Duration::from_secs(8);
 /// How long the connectors of an abandoned run may take to close.
 const LAST_WORDS: Duration = Duration::from_secs(4);
 const HELD_AFTER: Duration = Duration::from_secs(2);
@@ -98,12 +100,22 @@ pub async fn run(pipeline: &Pipeline, control: &Control) -> Result<()> {
     tokio::select! {
         () = work => {}
         never = log_failure_if_held(&run) => match never {},
+        never = let_slow_sinks_leave(&run) => match never {},
         () = abandon_when_overdue(control) => run.fail_also(Error::fatal("a connector did not close in time; some rows may be delivered again")),
     }
     control.0.opened.store(false, Relaxed);
     monitors.ledgers.iter().chain(&monitors.sinks).for_each(Monitor::retire);
     control.0.span.lock().expect("no holder panics").1 = Some(Instant::now());
     run.failure().map_or(Ok(()), Err)
+}
+
+async fn let_slow_sinks_leave(run: &RunState) -> Infallible {
+    run.control.0.stop.cancelled().await;
+    tokio::time::sleep(LEAVE_AFTER).await;
+    if !run.has_only_copy.load(Relaxed) {
+        run.may_leave.cancel();
+    }
+    std::future::pending().await
 }
 
 async fn abandon_when_overdue(control: &Control) {
@@ -186,7 +198,8 @@ async fn open(
     for ((title, config, upstream), monitor) in pipeline.sinks().into_iter().zip(&monitors.sinks) {
         held_rows = held_rows.max(config.holds(&upstream));
         let state = state_of(if upstream.is_dlq { "dlq" } else { "sink" }, monitor);
-        let context = SinkContext { upstream, limits, retry, state, monitor: monitor.clone() };
+        let (monitor, may_leave) = (monitor.clone(), run.may_leave.clone());
+        let context = SinkContext { upstream, limits, retry, state, monitor, may_leave };
         let opening = watchdog::open(run, &title, &**config, context);
         let file = config.file().map(|(_, path)| path).filter(|path| *path != "-");
         let writes = || ("writing", Vec::from_iter(file.map(str::to_owned)));
@@ -339,7 +352,7 @@ async fn close(run: &RunState, Nodes { sinks, steps, mut sources }: Nodes) {
         )));
     }
     let ending = || match &run.control.0 {
-        control if run.failed.is_cancelled() || !control.opened.load(Relaxed) => Ending::Failed,
+        control if run.failure().is_some() || !control.opened.load(Relaxed) => Ending::Failed,
         control if control.stop.is_cancelled() => Ending::Stopped,
         _ => Ending::Finished,
     };

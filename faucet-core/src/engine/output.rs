@@ -44,7 +44,7 @@ pub struct Writer {
     /// The sink needs a reconnect before anything more is written.
     broken: bool,
     cause: Option<Error>,
-    /// The sink has failed the run.
+    /// The sink has failed the run, or has left its rows in a stop.
     failed: bool,
     /// When the pause that the sink asked for ends. It stays set until the next write.
     resume_at: Option<Instant>,
@@ -288,6 +288,10 @@ impl Writer {
 
     async fn reconnect(&mut self, sink: &mut dyn Sink) {
         if self.cause.is_none() && self.resume_at.is_none() {
+            if self.run.may_leave.is_cancelled() {
+                self.failed = true;
+                return self.run.leave_the_rest();
+            }
             self.break_off(Error::connection("it left rows unconfirmed and gave no cause"));
         }
         self.watchdog.set(self.awaited());

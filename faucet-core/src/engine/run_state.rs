@@ -1,7 +1,7 @@
 //! What the tasks of one run share: the ledgers, the memory budget and the first failure.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -37,7 +37,12 @@ pub struct RunState {
     pub control: Control,
     /// Cancelled when no more rows are wanted: on a stop, a failure or the row limit.
     pub stop_reading: CancellationToken,
+    /// Cancelled when some rows will never be settled: on a failure, or once a sink has left them.
     pub failed: CancellationToken,
+    /// See [`crate::SinkContext::may_leave`].
+    pub may_leave: CancellationToken,
+    /// A source has given rows that it cannot give again.
+    pub has_only_copy: AtomicBool,
     /// Fires while reading waits for memory, which steps and sinks may be holding on to.
     pub flush: watch::Sender<()>,
     pub ledgers: Vec<SharedLedger>,
@@ -67,6 +72,8 @@ impl RunState {
             control: control.clone(),
             stop_reading: control.0.stop.child_token(),
             failed: CancellationToken::new(),
+            may_leave: CancellationToken::new(),
+            has_only_copy: false.into(),
             flush: watch::Sender::new(()),
             ledgers: owners.iter().enumerate().map(ledger).collect(),
             left: Count::default(),
@@ -204,13 +211,27 @@ impl RunState {
         self.left.add(rows);
     }
 
+    /// Ends a stop without waiting for the rows that a slow sink has left.
+    pub fn leave_the_rest(&self) {
+        self.failed.cancel();
+    }
+
+    /// Whether the run ends by [`Self::leave_the_rest`], and nothing has gone wrong.
+    pub fn is_leaving(&self) -> bool {
+        self.failed.is_cancelled()
+            && self.failure().is_none()
+            && !self.control.0.abort.is_cancelled()
+            && !self.has_only_copy.load(Relaxed)
+    }
+
     /// Drops the acknowledgements that will never be made, so that the sources can close. Gives
     /// how many rows are unsettled, besides those that were left.
     pub fn forget(&self) -> usize {
         let unsettled: Vec<_> =
             self.ledgers.iter().map(|shared| shared.update(std::mem::take).unsettled()).collect();
         let unsettled: usize = unsettled[..self.pipeline.inputs.len()].iter().sum();
-        let left = unsettled.min(self.left.get() as usize);
+        let left =
+            if self.is_leaving() { unsettled } else { unsettled.min(self.left.get() as usize) };
         self.counts().read.take_back(left);
         unsettled - left
     }

@@ -91,6 +91,7 @@ impl StepRunner {
         }
         match held {
             0 => Ok(()),
+            _ if self.run.is_leaving() => Ok(()),
             _ => Err(Error::fatal(format!("it kept {held} records; they stay at their source"))),
         }
     }

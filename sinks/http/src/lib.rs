@@ -56,7 +56,6 @@ impl SinkConfig for HttpSink {
         self.shape().prepare().await?;
         let caller = self.endpoint.caller()?;
         caller.prepare().await?;
-        tracing::info!("{}: sending to {}", context.monitor.name(), caller.server());
         let (writes, inbox) = mpsc::unbounded_channel();
         let sender = Sender::new(self, caller, &context)?;
         let least = if self.order_key.is_some() { KEYED_WINDOW } else { 4 * GROUP_ROWS };
@@ -66,7 +65,13 @@ impl SinkConfig for HttpSink {
             may_reorder: self.concurrency > 1 && self.order_key.is_none(),
             ..Pace::default()
         };
-        Ok(Box::new(OpenSink { pace, writes, _thread: IoThread::spawn(sender.run(inbox))? }))
+        Ok(Box::new(OpenSink {
+            pace,
+            writes,
+            _thread: IoThread::spawn(
+                sender.run(inbox, async move { context.may_leave.cancelled().await }),
+            )?,
+        }))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use faucet_core::{Error, Outcome, Receipt, Reporter, RowError};
+use faucet_core::{Outcome, Receipt, Reporter, RowError};
 use tokio::time::Instant;
 
 /// How long a row that has ended waits for the others of its write. Whole writes are cheaper to
@@ -15,6 +15,7 @@ pub struct Receipts {
     /// By the turn of their first row.
     writes: BTreeMap<u64, Write>,
     next_turn: u64,
+    ended: u64,
     due: Option<Instant>,
     retried: usize,
 }
@@ -36,11 +37,17 @@ impl Receipts {
         first
     }
 
+    /// How many rows have not ended.
+    pub fn open_rows(&self) -> u64 {
+        self.next_turn - self.ended
+    }
+
     pub fn count_retry(&mut self) {
         self.retried += 1;
     }
 
     pub fn end(&mut self, turn: u64, result: Result<(), RowError>, now: Instant) {
+        self.ended += 1;
         let (&first, write) = self.writes.range_mut(..=turn).next_back().expect("it is open");
         let row = write.rows.binary_search_by_key(&turn, |(turn, _)| *turn).expect("it ends once");
         (write.rows[row].1, write.ended) = (Some(result), write.ended + 1);
@@ -67,11 +74,11 @@ impl Receipts {
         }
     }
 
-    /// Leaves unconfirmed every row that has not ended.
-    pub fn break_off(mut self, error: &Error) {
+    /// Reports `rest` of every row that has not ended.
+    pub fn break_off(mut self, rest: impl Fn() -> Outcome) {
         self.report_ended();
         for write in self.writes.into_values() {
-            write.reporter.report(Outcome::broken(error.clone()));
+            write.reporter.report(rest());
         }
     }
 }

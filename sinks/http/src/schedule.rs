@@ -14,6 +14,8 @@ use tokio::time::Instant;
 
 /// A witness may change the order, so a row gets this many more attempts before one is sent.
 const EXTRA_ATTEMPTS: u32 = 3;
+/// This many of the rows that join a lone failing row cut its backoff short, to be its witnesses.
+const PROMPT_WITNESSES: usize = 4;
 
 pub struct Row<T> {
     pub item: T,
@@ -106,7 +108,15 @@ impl<T> Schedule<T> {
             is_retry,
         };
         match key.map(|key| self.lines.entry(key)) {
-            Some(Entry::Occupied(mut line)) => line.get_mut().rows.insert(turn, row),
+            Some(Entry::Occupied(mut line)) => {
+                if self.delayed.len() == 1 && line.get().rows.len() < PROMPT_WITNESSES {
+                    let most = self.max_attempts + EXTRA_ATTEMPTS;
+                    let is_lone = |it: &Row<T>| it.key == key && it.failures >= most;
+                    let lone = self.delayed.extract_if(.., |_, it| is_lone(it));
+                    self.ready.extend(lone.map(|((_, turn), row)| (turn, row)));
+                }
+                line.get_mut().rows.insert(turn, row)
+            }
             Some(Entry::Vacant(line)) => {
                 let (rows, accepted) = Default::default();
                 line.insert(Line { rows, accepted, witnesses: 0, suspect: None });
@@ -196,8 +206,10 @@ impl<T> Schedule<T> {
                 (due, line.witnesses) = (now, 0);
                 line.accepted.insert(row.turn, row);
             }
-            Verdict::Rejected => self.ended.push_back(End::Judged(row.turn)),
-            Verdict::Failed | Verdict::Outage => drop(line.rows.insert(row.turn, row)),
+            // A refusal may be only because it came early, as a change does before its creation.
+            Verdict::Rejected | Verdict::Failed | Verdict::Outage => {
+                line.rows.insert(row.turn, row);
+            }
         }
         self.delay(due, suspect);
     }
@@ -346,6 +358,37 @@ mod tests {
             prop_assert_eq!(accepted.len(), keys.len());
             prop_assert!(is_in_order(&accepted, &keys));
         }
+    }
+
+    #[test]
+    fn witness_that_is_refused_for_coming_early_is_sent_again_in_its_turn() {
+        let mut attempts = 0;
+        let answer = |turn, _| {
+            attempts += u32::from(turn == 0);
+            match (attempts > 12, turn) {
+                (true, _) => Verdict::Delivered,
+                (false, 0) => Verdict::Failed,
+                (false, _) => Verdict::Rejected,
+            }
+        };
+        assert_eq!(run(&[Some(0); 4], 1, 1, answer).accepted, [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn row_that_joins_a_lone_failing_one_does_not_wait_out_its_backoff() {
+        let (mut schedule, mut now) = (Schedule::new(Retry::default(), 3), Instant::now());
+        schedule.add((), 0, Some(0));
+        for _ in 0..10 {
+            now = schedule.next_due(now).unwrap();
+            let row = schedule.take(now).unwrap();
+            schedule.judge(row, Verdict::Failed, now);
+        }
+        assert!(schedule.take(now).is_none());
+        schedule.add((), 1, Some(0));
+        let first = schedule.take(now).unwrap();
+        assert_eq!(first.turn, 0);
+        schedule.judge(first, Verdict::Failed, now);
+        assert_eq!(schedule.take(now).unwrap().turn, 1);
     }
 
     #[test]

@@ -27,10 +27,14 @@ const ANSWER_BYTES: usize = 64 << 10;
 const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a sink that has failed waits for the requests that are under way.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
+const LAST_ANSWERS_IN_A_STOP: Duration = Duration::from_secs(12);
 /// This much of the time already past may be used, so that late timers do not lower the rate.
 const CATCH_UP: Duration = Duration::from_millis(5);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+/// If more rows than this wait while none succeeds, the endpoint is at fault and not one of them.
+const MOST_SUSPECTS: u64 = 256;
 
 type Write = (Arc<[Record]>, Reporter);
 /// A write's records, and an index in them.
@@ -49,6 +53,15 @@ struct Attempt {
     result: Result<Result<Answer>, RowError>,
 }
 
+/// What the last request said of the endpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Health {
+    Well,
+    /// It failed a row, which may be that row's fault.
+    InDoubt,
+    Down,
+}
+
 pub struct Sender {
     endpoint: Arc<Endpoint>,
     config: HttpSink,
@@ -61,8 +74,10 @@ pub struct Sender {
     paused_until: Instant,
     pauses: u64,
     outage: Outage,
-    /// Whether the last answer was a failure that may pass.
-    is_troubled: bool,
+    health: Health,
+    /// Whether a source would turn away new rows, and so every witness, if this sink seemed stuck.
+    has_listener: bool,
+    next_log: Instant,
     monitor: Monitor,
     link: Link,
     statuses: StatusCounters,
@@ -98,17 +113,25 @@ impl Sender {
             paused_until: now,
             pauses: 0,
             outage: retry.outage(),
-            is_troubled: false,
+            health: Health::Well,
+            has_listener: upstream.sources.iter().any(|source| source.listens),
+            next_log: now,
             monitor: monitor.clone(),
             link,
             statuses: StatusCounters::new(monitor),
         })
     }
 
-    pub async fn run(mut self, mut inbox: UnboundedReceiver<Write>) {
+    /// Once `may_leave` has resolved it begins no more rows, unless the endpoint is down: a stop
+    /// should not hide that.
+    pub async fn run(mut self, mut inbox: UnboundedReceiver<Write>, may_leave: impl Future) {
+        let (mut may_leave, mut is_leaving) = (pin!(may_leave), false);
         let endpoint = Arc::clone(&self.endpoint);
         let (mut running, mut alarm) = (FuturesUnordered::new(), pin!(sleep_until(Instant::now())));
-        let error = loop {
+        let mut error = loop {
+            if is_leaving && self.health != Health::Down {
+                break None;
+            }
             let now = Instant::now();
             while running.len() < self.config.concurrency
                 && let Some(row) = self.next_row(now)
@@ -125,27 +148,31 @@ impl Sender {
             }
             tokio::select! {
                 biased;
+                _ = &mut may_leave, if !is_leaving => is_leaving = true,
                 write = inbox.recv() => match write {
                     Some(write) => self.accept(write, now),
                     None => return,
                 },
                 Some(attempt) = running.next() => if let Err(error) = self.judge(attempt) {
-                    break error;
+                    break Some(error);
                 },
                 () = &mut alarm, if due.is_some() => {}
             }
         };
         // What the endpoint still accepts need not be sent again by the next run.
+        let patience = if error.is_some() { LAST_ANSWERS } else { LAST_ANSWERS_IN_A_STOP };
         let last_answers = async {
             while let Some(attempt) = running.next().await {
-                let _failed_already = self.judge(attempt);
+                let judged = self.judge(attempt);
+                error = error.take().or(judged.err());
             }
         };
-        let _too_slow = timeout(LAST_ANSWERS, last_answers).await;
+        let _too_slow = timeout(patience, last_answers).await;
         drop(running);
-        self.receipts.break_off(&error);
+        let rest = || Outcome::default().interrupted([], error.clone());
+        self.receipts.break_off(rest);
         while let Some((_, reporter)) = inbox.recv().await {
-            reporter.report(Outcome::broken(error.clone()));
+            reporter.report(rest());
         }
     }
 
@@ -187,8 +214,13 @@ impl Sender {
     /// When to look again for a row to send.
     fn next_start(&self, now: Instant) -> Option<Instant> {
         let start = self.schedule.next_due(now)?.max(self.paused_until).max(self.next_request);
-        // A wait for the user's own rate is no stall, however long.
-        if now < self.next_request && !self.is_troubled {
+        // A wait for the user's own rate is no stall, however long. Nor is one for a sender's next row.
+        let is_by_design = match self.health {
+            Health::Well => now < self.next_request,
+            Health::InDoubt => self.has_listener && self.receipts.open_rows() <= MOST_SUSPECTS,
+            Health::Down => false,
+        };
+        if is_by_design {
             self.monitor.progress();
             return Some(start.min(now + LONGEST_SLEEP));
         }
@@ -219,6 +251,11 @@ impl Sender {
                     }
                     Meaning::Retry => {
                         problem = rejected();
+                        if now >= self.next_log {
+                            self.next_log = now + LOG_INTERVAL;
+                            let node = self.monitor.name();
+                            tracing::warn!("{node}: {}; the row may be sent again", cause());
+                        }
                         self.is_up(Some(cause()), Verdict::Failed)
                     }
                     Meaning::Outage => self.pause(cause(), answer.retry_after, pauses, now)?,
@@ -243,8 +280,8 @@ impl Sender {
 
     /// The endpoint has answered. `trouble` is what it said, unless that ended the row.
     fn is_up(&mut self, trouble: Option<Error>, verdict: Verdict) -> Verdict {
-        if self.is_troubled || trouble.is_some() {
-            self.is_troubled = trouble.is_some();
+        if self.health != Health::Well || trouble.is_some() {
+            self.health = if trouble.is_some() { Health::InDoubt } else { Health::Well };
             self.monitor.set_obstacle(trouble);
             self.outage.over();
             self.link.up();
@@ -271,7 +308,7 @@ impl Sender {
         };
         self.pauses += u64::from(is_new);
         self.paused_until = self.paused_until.max(now + wait);
-        self.is_troubled = true;
+        self.health = Health::Down;
         self.monitor.set_obstacle(Some(cause));
         self.link.down();
         Ok(Verdict::Outage)

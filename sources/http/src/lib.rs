@@ -44,7 +44,15 @@ impl SourceConfig for HttpSource {
         // A line of NDJSON must be JSON even under `auto`, so a replay must not read it that way.
         let is_plain = self.value_format == ValueFormat::Auto && !self.include_metadata;
         let reading = (!is_plain).then(|| (self.reading(), &rows::METADATA[..]));
-        SourceFacts { consumes: true, messages: true, reads, reading, ..SourceFacts::default() }
+        let listens = self.max_messages.is_none() && self.idle_timeout_secs.is_none();
+        SourceFacts {
+            consumes: true,
+            listens,
+            messages: true,
+            reads,
+            reading,
+            ..SourceFacts::default()
+        }
     }
 
     fn is_bound_to_run(&self) -> bool {
