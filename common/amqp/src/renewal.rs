@@ -17,6 +17,8 @@ pub struct Renewer {
     tokens: mpsc::Receiver<Result<Token>>,
     /// When each token expires: the one that the broker has, then those on their way to it.
     expiries: VecDeque<Instant>,
+    /// A channel may still refuse what it was sent then, after the next token is accepted.
+    had_lapsed: bool,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -32,7 +34,7 @@ impl Renewer {
                 }
             }
         });
-        Self { tokens, expiries, _task: AbortOnDropHandle::new(task) }
+        Self { tokens, expiries, had_lapsed: false, _task: AbortOnDropHandle::new(task) }
     }
 
     /// The next token to send, or why the connection cannot go on.
@@ -43,12 +45,14 @@ impl Renewer {
     }
 
     pub fn accepted(&mut self) {
+        self.had_lapsed = self.has_lapsed();
         self.expiries.pop_front();
     }
 
-    /// Whether the broker's token is too old, as after an alarm in which it read nothing. What it
+    /// Whether the broker's token is or was too old, as after an alarm in which it read nothing. What it
     /// refuses then is no fault of the settings or of a row.
     pub fn has_lapsed(&self) -> bool {
-        self.expiries.front().is_some_and(|expiry| Instant::now() + ROUNDING >= *expiry)
+        self.had_lapsed
+            || self.expiries.front().is_some_and(|expiry| Instant::now() + ROUNDING >= *expiry)
     }
 }
