@@ -5,6 +5,7 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use faucet_testkit::postgres::Postgres;
 use faucet_testkit::prometheus::{self, Prometheus};
 use faucet_testkit::{Direction, Node, Proxy, QueueKind, Vhost, eventually, free_port, rows};
 use serde_json::{Value, json};
@@ -93,6 +94,15 @@ fn relay(vhost: &Vhost, sink_port: u16) -> Value {
     })
 }
 
+fn changes(database: &str, vhost: &Vhost) -> Value {
+    json!({"pipeline": {
+        "source": {"type": "postgres_cdc", "config": {
+            "connection_url": database, "tables": ["t"], "snapshot": false,
+        }},
+        "sink": {"type": "rabbitmq", "config": {"url": vhost.url(), "routing_key": "out"}},
+    }})
+}
+
 fn dropping(metrics_port: u16) -> Value {
     json!({
         "name": "dropping",
@@ -146,6 +156,20 @@ async fn real_faults_meet_every_alert_and_fill_every_panel() {
     directories[0].write("all/invalid.yaml", "pipeline: {}");
     watch.until_alert("FaucetPipelineFailing").await;
     watch.until_alert("FaucetReloadFailed").await;
+
+    let postgres = Postgres::start().await;
+    let database = postgres.database().await;
+    let sql = postgres.client(&database);
+    sql.run("CREATE TABLE t (id int PRIMARY KEY)").await;
+    directories[0].write("all/changes.yaml", changes(&postgres.url(&database), &vhost).to_string());
+    let is_streaming =
+        async || !sql.run("SELECT 1 FROM pg_replication_slots WHERE active").await.is_empty();
+    eventually("the slot is read", is_streaming).await;
+    sql.run("INSERT INTO t SELECT generate_series(1, 20000)").await;
+    // A MiB stands in for the GiB, which would take long to write.
+    let rule = watch.quiet.get_mut("FaucetRetainingWal").expect("it is in the rules");
+    *rule = rule.replace("2 ^ 30", "2 ^ 20");
+    watch.until_alert("FaucetRetainingWal").await;
 
     dropper.feed("{\"id\":1}\nnot JSON\n").await;
     watch.until_alert("FaucetDropping").await;
