@@ -88,7 +88,8 @@ def write(name):
 
 
 def write_int96(name):
-    last, first = datetime.datetime(9999, 12, 31, 23, 59, 59, 999999), datetime.datetime(1, 1, 1)
+    last = datetime.datetime.fromisoformat("9999-12-31T23:59:59.999999")
+    first = datetime.datetime.fromisoformat("0001-01-01T00:00:00")
     table = pa.table({"id": [1], "until": [last], "past": [{"n": 2, "times": [first]}]})
     pq.write_table(table, name, use_deprecated_int96_timestamps=True)
 
