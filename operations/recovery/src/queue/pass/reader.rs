@@ -19,7 +19,7 @@ use crate::queue::{Queue, survey};
 /// It holds no message, so a refusal may close it.
 pub const QUESTIONS: u16 = 1;
 const FIRST_CHANNEL: u16 = 2;
-const MOST_CHANNELS: u16 = 250;
+pub const MOST_CHANNELS: u16 = 250;
 /// How long a round may bring nothing before the queue is asked whether it has more.
 const PAUSE: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -10,7 +10,7 @@ use faucet_source_rabbitmq::Survey;
 use tokio::time::{Instant, sleep};
 
 use super::put_back::PutBack;
-use super::reader::{QUESTIONS, Reader};
+use super::reader::{MOST_CHANNELS, QUESTIONS, Reader};
 use super::window::LARGEST;
 use crate::queue::survey::{self, Settings};
 use crate::queue::{Kind, Progress, Queue};
@@ -103,7 +103,10 @@ pub async fn start(
         settings.add_policy(queue, channel.connection).await?;
         parked = parked_from(&mut channel, queue).await?;
     }
-    let counts = survey::depth(&mut channel, queue).await?;
+    let counts = match kind {
+        Kind::Quorum => survey::depth(&mut channel, queue).await?,
+        Kind::Classic => depth_after_returns(&mut channel, queue).await?,
+    };
     channel
         .call(Request::CloseChannel)
         .await
@@ -136,6 +139,21 @@ pub async fn start(
         is_tight,
         parked,
     })
+}
+
+/// A classic queue takes back the messages of closed channels one channel at a time, and answers
+/// questions in between. So after another pass it is asked until its depth stops growing.
+async fn depth_after_returns(
+    channel: &mut Survey<'_>,
+    queue: &Queue,
+) -> Result<Option<(u64, usize)>> {
+    let (mut counts, mut steady) = (survey::depth(channel, queue).await?, 0);
+    for _ in 0..MOST_CHANNELS {
+        let Some((before, _)) = counts.filter(|_| steady < 2) else { break };
+        counts = survey::depth(channel, queue).await?;
+        steady = if counts.is_some_and(|(depth, _)| depth > before) { 0 } else { steady + 1 };
+    }
+    Ok(counts)
 }
 
 fn refuse_harm(
