@@ -199,9 +199,14 @@ async fn doctor_and_preview_make_nothing_and_name_each_missing_right(mut origin:
         CREATE PUBLICATION faucet_{user} FOR TABLE t (id) WHERE (id > 1); ALTER TABLE t ENABLE ROW LEVEL SECURITY"
     );
     origin.sql.run(&grant).await;
-    origin.faucet.run(origin.capture(json!({}))).await.assert_exit(1, "row-level security");
+    let mut pipeline = origin.capture(json!({}));
+    origin.faucet.run(&pipeline).await.assert_exit(1, "makes no slot without it; set state");
+    pipeline["pipeline"]["state"] = json!({"type": "file", "config": {"path": "state"}});
+    origin.faucet.run(&pipeline).await.assert_exit(1, "row-level security");
     origin.sql.run("ALTER TABLE t DISABLE ROW LEVEL SECURITY").await;
-    let rows = origin.catch_up(json!({})).await;
+    pipeline["pipeline"]["source"]["config"]["mode"] = "static".into();
+    origin.faucet.run(&pipeline).await.assert_success();
+    let rows = origin.faucet.json_lines(super::OUT);
     assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["after"])), [&json!({"id": 2})]);
 }
 

@@ -141,13 +141,14 @@ impl Reader {
             self.end = Some(mark_end(&mut control, &session.server).await?);
         }
         let standing = self.take_turn(&mut session.wire, &tables).await?;
+        let can_note = !session.server.is_standby
+            && standing.publication.as_ref().is_none_or(|publication| publication.is_own);
+        if standing.any_slot().is_none() && !can_note && self.context.state.is_none() {
+            return Err(Error::fatal(slot::unnoted(&self.names)));
+        }
         let (confirmed, is_pending) =
             self.establish(session, &mut control, &tables, &standing).await?;
-        if !slot::leave_note(&mut control, &self.names, &session.server).await?
-            && self.context.state.is_none()
-        {
-            tracing::warn!("{}: {}", self.name(), slot::unnoted(&self.names));
-        }
+        slot::leave_note(&mut control, &self.names, &session.server).await?;
         if session.server.waits_for_any_standby {
             tracing::warn!("{}: {ANY_STANDBY}", self.name());
         }

@@ -213,24 +213,23 @@ impl Standing {
     }
 }
 
-/// Notes on the publication that the slot was made. Returns whether the note is there.
-pub async fn leave_note(wire: &mut Wire, names: &Names, server: &Server) -> Result<bool> {
+/// Notes on the publication that the slot was made, if this user can.
+pub async fn leave_note(wire: &mut Wire, names: &Names, server: &Server) -> Result<()> {
     let publication = Publication::find(wire, &names.publication).await?;
     let Publication { comment, is_own, .. } =
         publication.ok_or_else(|| lost_publication(&names.publication))?;
-    let is_noted = comment.contains(&names.note());
-    if is_noted || !is_own || server.is_standby {
-        return Ok(is_noted);
+    if comment.contains(&names.note()) || !is_own || server.is_standby {
+        return Ok(());
     }
     let comment = literal(format!("{comment}\n{}", names.note()).trim_start());
     wire.query(&format!("COMMENT ON PUBLICATION {} IS {comment}", quote(&names.publication)))
         .await?;
-    Ok(true)
+    Ok(())
 }
 
 pub fn unnoted(names: &Names) -> String {
     format!(
-        "this user cannot comment on publication {:?}, so without pipeline.state a lost slot would be taken for a first run; set state, or make the user its owner",
+        "this user cannot comment on publication {:?}, so only pipeline.state can tell a lost slot from a first run, and faucet makes no slot without it; set state, or make the user its owner",
         names.publication
     )
 }
