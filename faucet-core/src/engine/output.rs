@@ -248,6 +248,11 @@ impl Writer {
             let resume_at = outcome.resume_at.map(|at| at.max(Instant::now() + SHORTEST_PAUSE));
             self.resume_at = self.resume_at.max(resume_at);
             let health = self.settler.settle(write, outcome, &mut self.backlog);
+            if !self.settler.held.is_empty() {
+                // Held rows have given their memory back. A reader that still lacks some asks again.
+                self.flush_requests.mark_unchanged();
+                self.flush_requested = false;
+            }
             if health.answered {
                 self.outage.over();
                 self.silent = false;
